@@ -1,0 +1,10 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# Commands register themselves, so their objects are linked whole.
+samerun_library(cli OBJECT SOURCES *.cc USES supervisor CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(cli PRIVATE SAMERUN_VERSION="${PROJECT_VERSION}")
+
+add_executable(samerun main/main.cc)
+target_link_libraries(samerun PRIVATE cli)
+set_target_properties(samerun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,46 @@
+// Everything known about one build of one program: what a run loads, and what it hands back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schedstore/format/schedule.h"
+
+namespace samerun {
+
+struct ModuleRecord {
+  ModuleId id{};
+  std::string path;
+  std::string build_id;  // In hex.
+};
+
+struct Schedule {
+  ScheduleId id{};
+  ScheduleKind kind{};
+  Standing standing{};
+  std::uint64_t hits = 0;
+  Precondition precondition;          // Of a request schedule.
+  std::vector<Departure> departures;  // Of a program schedule, in the order they happen.
+  std::vector<Site> accesses;         // The memory accesses that `departures` counts as steps.
+};
+
+struct Book {
+  ModuleRecord program;
+  std::vector<ModuleRecord> modules;  // All other code that the guest mapped.
+  std::vector<Edge> edges;
+  std::vector<Schedule> schedules;
+  std::vector<KnownSite> sites;
+};
+
+// A program schedule is named by its content.
+inline ScheduleId ProgramScheduleId(const std::vector<Departure>& departures) {
+  auto id = static_cast<std::uint64_t>(kDefaultProgramSchedule);
+  for (const Departure& departure : departures) {
+    id = Mix(Mix(id, static_cast<std::uint64_t>(departure.from)),
+             static_cast<std::uint64_t>(departure.to));
+    id = Mix(Mix(id, departure.steps * 2 + (departure.blocked ? 1 : 0)), departure.step_key);
+  }
+  return ScheduleId{id};
+}
+
+}  // namespace samerun

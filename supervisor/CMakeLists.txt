@@ -1,0 +1,1 @@
+samerun_library(supervisor SOURCES *.cc USES schedstore patch)

@@ -1,0 +1,1 @@
+samerun_library(windowing SOURCES *.cc)
