@@ -1,0 +1,16 @@
+// A book as bytes, for embedding in a recording. docs/formats.md gives the layout.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "schedstore/format/book.h"
+
+namespace samerun {
+
+std::string EncodeBook(const Book& book);
+
+// Throws UserError unless `bytes` is a whole book within the limits of the format.
+Book DecodeBook(std::string_view bytes);
+
+}  // namespace samerun
