@@ -1,1 +1,3 @@
+add_subdirectory(stacks)
+
 samerun_library(supervisor SOURCES *.cc USES schedstore patch)

@@ -66,6 +66,10 @@ std::shared_ptr<const Module> Module::Open(int fd, std::string path) {
       new Module(std::make_unique<Parts>(std::move(*elf), std::move(path))));
 }
 
+std::shared_ptr<const Module> Module::Open(const std::string& path) {
+  return Open(UniqueFd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)).get(), path);
+}
+
 Module::Module(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Module::~Module() { munmap(const_cast<std::byte*>(bytes().data()), bytes().size()); }
 
@@ -115,8 +119,7 @@ const MappedModule* FindMapping(std::span<const MappedModule> mappings, std::uin
 }
 
 std::string ReadBuildId(const std::string& path) {
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  const auto module = Module::Open(file.get(), path);
+  const auto module = Module::Open(path);
   return module ? module->build_id() : "";
 }
 

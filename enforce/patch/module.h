@@ -25,10 +25,11 @@ struct FoundSite {
 };
 
 // Immutable, so processes and threads may share it.
-class Module {
+class Module : public std::enable_shared_from_this<Module> {
  public:
   // Maps the file and does not keep `fd`. Null unless it is an x86-64 ELF file.
   static std::shared_ptr<const Module> Open(int fd, std::string path);
+  static std::shared_ptr<const Module> Open(const std::string& path);
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   ~Module();

@@ -31,10 +31,6 @@ class OwnMemory : public CodeMemory {
   UniqueFd file_{open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
 };
 
-inline std::shared_ptr<const Module> OpenModule(const std::string& path) {
-  return Module::Open(UniqueFd(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get(), path);
-}
-
 inline std::vector<MappedModule> OwnModules() {
   std::vector<MappedModule> mappings;
   std::ifstream maps("/proc/self/maps");
@@ -46,7 +42,7 @@ inline std::vector<MappedModule> OwnModules() {
     std::string mode;
     std::istringstream(line) >> std::hex >> start >> dash >> end >> mode >> offset;
     if (mode != "r-xp" || line.find('/') == std::string::npos) continue;
-    if (const auto module = OpenModule(line.substr(line.find('/')))) {
+    if (const auto module = Module::Open(line.substr(line.find('/')))) {
       mappings.push_back({module, start, end, module->BiasOf(start, offset).value_or(0)});
     }
   }

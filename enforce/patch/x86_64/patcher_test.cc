@@ -436,14 +436,14 @@ TEST_F(PatcherTest, FindsRealSitesButNotOperandsOrTables) {
 }
 
 TEST(Module, ReadsTheBuildIdOfElfFilesOnly) {
-  EXPECT_EQ(ReadBuildId("/proc/self/exe"), OpenModule("/proc/self/exe")->build_id());
+  EXPECT_EQ(ReadBuildId("/proc/self/exe"), Module::Open("/proc/self/exe")->build_id());
   EXPECT_NE(ReadBuildId("/proc/self/exe"), ReadBuildId("/bin/sh"));
   EXPECT_EQ(ReadBuildId("/etc/passwd"), "");
   EXPECT_EQ(ReadBuildId("/no/such/file"), "");
 }
 
 TEST(Module, SurvivesDamagedFiles) {
-  const auto loader = OpenModule("/lib64/ld-linux-x86-64.so.2");
+  const auto loader = Module::Open("/lib64/ld-linux-x86-64.so.2");
   ASSERT_FALSE(loader->Sites().empty());
   const auto file = loader->bytes();
   const Region frames = loader->elf().Section(".eh_frame_hdr");
