@@ -12,7 +12,13 @@ namespace {
 
 // The entries of a map by address that lie in [start, end).
 auto Between(auto& map, std::uint64_t start, std::uint64_t end) {
-  return std::ranges::subrange(map.lower_bound(start), map.lower_bound(end));
+  // Clang 14, and so clang-tidy, cannot compile libstdc++'s std::ranges::subrange.
+  struct Entries {
+    decltype(map.begin()) first, last;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+  };
+  return Entries{map.lower_bound(start), map.lower_bound(end)};
 }
 
 std::uint64_t Back(std::uint64_t address, std::uint64_t distance) {
