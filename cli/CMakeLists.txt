@@ -1,8 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Boost 1.74 REQUIRED)
+pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
 
 # Commands register themselves, so their objects are linked whole.
-samerun_library(cli OBJECT SOURCES *.cc USES supervisor CLI11::CLI11 nlohmann_json::nlohmann_json)
+samerun_library(cli OBJECT SOURCES *.cc trial/*.cc
+  USES supervisor CLI11::CLI11 nlohmann_json::nlohmann_json Boost::headers PkgConfig::TOML)
 target_compile_definitions(cli PRIVATE SAMERUN_VERSION="${PROJECT_VERSION}")
 
 add_executable(samerun main/main.cc)
