@@ -19,13 +19,6 @@ std::vector<std::string> GuestErrors(const Outcome& outcome) {
 
 }  // namespace
 
-std::vector<std::string> Lines(const std::string& text) {
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
 AssertionResult Exited(const Outcome& outcome, int status) {
   if (outcome.status == status) return AssertionSuccess();
   return AssertionFailure() << "expected status " << status << ", got: " << outcome;
@@ -83,6 +76,11 @@ std::vector<Scenario> ScenariosOf(const std::vector<std::string>& guests) {
     for (const std::string& name : Lines(listing.out)) scenarios.push_back({guest, name});
   }
   return scenarios;
+}
+
+void ScenarioTest::SetUp() {
+  if (native_.status == kGuestSkipped) GTEST_SKIP() << native_.out;
+  ASSERT_TRUE(Succeeded(native_)) << "without samerun";
 }
 
 std::string ScenarioName(const testing::TestParamInfo<Scenario>& info) {

@@ -22,8 +22,6 @@ testing::AssertionResult SameBehaviour(const Outcome& expected, const Outcome& a
 // Successful native runs of `guest` give at least two different outputs.
 testing::AssertionResult VariesNatively(const Argv& guest);
 
-std::vector<std::string> Lines(const std::string& text);
-
 // One SCENARIO of a guest that includes guests/scenario.h.
 struct Scenario {
   std::string guest;
@@ -35,13 +33,18 @@ void PrintTo(const Scenario& scenario, std::ostream* stream);
 // Asks the guests for their scenarios.
 std::vector<Scenario> ScenariosOf(const std::vector<std::string>& guests);
 
-// A test for each scenario:
-//   class Mine : public ScenarioTest {};
-//   INSTANTIATE_TEST_SUITE_P(, Mine, testing::ValuesIn(ScenariosOf({"mine"})), ScenarioName);
-using ScenarioTest = testing::TestWithParam<Scenario>;
-std::string ScenarioName(const testing::TestParamInfo<Scenario>& info);
-
 // The status of a guest that needs something which this machine lacks.
 inline constexpr int kGuestSkipped = 77;
+
+// A test for each scenario, which is skipped if its guest is:
+//   class Mine : public ScenarioTest {};
+//   INSTANTIATE_TEST_SUITE_P(, Mine, testing::ValuesIn(ScenariosOf({"mine"})), ScenarioName);
+class ScenarioTest : public testing::TestWithParam<Scenario> {
+ protected:
+  void SetUp() override;
+  const Argv guest_ = GetParam().Command();
+  const Outcome native_ = Workspace().RunNatively(guest_);  // It succeeded.
+};
+std::string ScenarioName(const testing::TestParamInfo<Scenario>& info);
 
 }  // namespace samerun

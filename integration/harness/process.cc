@@ -9,7 +9,7 @@
 
 #include <csignal>
 #include <cstdio>
-#include <ostream>
+#include <sstream>
 
 #include "schedstore/support/error.h"
 
@@ -152,6 +152,13 @@ Outcome Process::Wait() const {
 }
 
 Outcome RunNatively(const Argv& argv, const Launch& launch) { return Process(argv, launch).Wait(); }
+
+std::vector<std::string> Lines(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
 
 bool Eventually(const std::function<bool()>& condition, std::chrono::milliseconds deadline) {
   const auto end = std::chrono::steady_clock::now() + deadline;

@@ -65,6 +65,8 @@ class Process {
 
 Outcome RunNatively(const Argv& argv, const Launch& launch = {});
 
+std::vector<std::string> Lines(const std::string& text);
+
 // Polls `condition`; false if the deadline passes first.
 [[nodiscard]] bool Eventually(const std::function<bool()>& condition,
                               std::chrono::milliseconds deadline = std::chrono::seconds(30));

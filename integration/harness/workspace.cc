@@ -41,11 +41,14 @@ void Workspace::Write(const std::string& name, const std::string& content, mode_
   CheckCall(chmod(Path(name).c_str(), mode), "chmod");
 }
 
+Launch Workspace::Inside(Launch launch) const {
+  launch.directory = Path(launch.directory);
+  launch.environment.emplace("XDG_STATE_HOME", Path("state"));
+  return launch;
+}
+
 Process Workspace::Start(const Argv& command, const Launch& launch) const {
-  Launch here = launch;
-  here.directory = Path(launch.directory);
-  here.environment.emplace("XDG_STATE_HOME", Path("state"));
-  return Process(command, here);
+  return Process(command, Inside(launch));
 }
 
 Outcome Workspace::RunNatively(const Argv& command, const Launch& launch) const {

@@ -20,6 +20,8 @@ class Workspace {
   std::string Read(const std::string& name) const;
   void Write(const std::string& name, const std::string& content, mode_t mode = 0644) const;
 
+  // `launch`, with this directory and state folder.
+  Launch Inside(Launch launch) const;
   Process Start(const Argv& command, const Launch& launch = {}) const;
   Outcome RunNatively(const Argv& command, const Launch& launch = {}) const;
   // samerun ARGUMENTS
