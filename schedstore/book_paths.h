@@ -1,0 +1,45 @@
+// Questions about a book's trie of paths. Pure logic.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "schedstore/format/book.h"
+
+namespace samerun {
+
+// Sixteen hex digits.
+std::string ScheduleName(ScheduleId id);
+
+// The edges that a root leads to, parents first.
+std::vector<Edge> ReachableEdges(const std::vector<Edge>& edges);
+
+// `book` with only its approved schedules and the edges on their paths.
+Book ApprovedPart(const Book& book);
+
+// One line for each way in which `book` contradicts itself.
+std::vector<std::string> FindInconsistencies(const Book& book);
+
+struct PathStep {
+  Step step;
+  bool repeats = false;  // A later step can lead back to this one.
+};
+
+class PathIndex {
+ public:
+  explicit PathIndex(const std::vector<Edge>& edges);
+
+  std::size_t CountPaths(ScheduleId schedule) const;
+  // The shortest `max` paths of `schedule`, each without its closing step.
+  std::vector<std::vector<PathStep>> Paths(ScheduleId schedule, std::size_t max) const;
+
+ private:
+  std::unordered_map<NodeId, Edge> way_in_;
+  std::unordered_set<NodeId> loop_heads_;
+  std::unordered_map<ScheduleId, std::vector<NodeId>> last_nodes_;
+};
+
+}  // namespace samerun
