@@ -184,6 +184,37 @@ TEST(TrialRunner, RecordsUnlessTheArmHasSeveralLanes) {
                           "--stats", "d/stats.json", "--", "true"));
 }
 
+// One run under a stand-in for samerun, which leaves its files and ends with `ending`.
+RunResult RunUnderStandIn(const std::string& ending) {
+  const std::filesystem::path root = testing::TempDir() + "trial-" + std::to_string(getpid());
+  const RunSetup setup{root / "samerun", root / "run", "own.db", 1, 7};
+  create_directories(root);
+  std::ofstream(setup.samerun) << R"(#!/bin/sh
+    [ "$1" != show ] || exec echo '{"failure": {"kind": "deadlock", "summary": "stuck", "thread": 1},
+        "threads": [{"id": 1, "stack": [{"function": "lock", "module": "a.out"}]}]}'
+    touch "$3"
+    echo '{"order": "ab", "requests": 4, "requests_reused": 3}' >"$9"
+    )" << ending;
+  permissions(setup.samerun, std::filesystem::perms::owner_all);
+  Processes processes;
+  RunResult run = RunOnce(TwoArms("under = 'samerun'\n").arms[0], setup, processes);
+  remove_all(root);
+  return run;
+}
+
+TEST(TrialRunner, ExplainsAFailureFromItsRecording) {
+  const RunResult run = RunUnderStandIn("kill -KILL $$");
+  EXPECT_TRUE(run.recorded);
+  EXPECT_EQ(run.outcome, Outcome::kHang);
+  EXPECT_THAT(run.stack, ElementsAre("lock in a.out"));
+  EXPECT_EQ(run.order, "ab");
+  EXPECT_EQ(run.requests_reused, 3);
+}
+
+TEST(TrialRunner, DoesNotBlameTheProgramForOurOwnFailure) {
+  EXPECT_EQ(RunUnderStandIn("exit 125").outcome, Outcome::kError);
+}
+
 TEST(TrialOutput, TakesTheLastLineOfThreeFigures) {
   const LoadFigures figures = ParseLoadFigures("1 2 3\n1500.5 - 4\r\nnan 1 1\n1 2 3 4\n").value();
   EXPECT_EQ(figures.throughput, 1500.5);
