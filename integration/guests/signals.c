@@ -288,7 +288,7 @@ SCENARIO(faults_with_siglongjmp) {
   for (volatile int i = 0; i < 6; ++i) {
     const int caught = sigsetjmp(escape, 1);
     if (caught == 0 && i % 3 == 0) *page = 1;
-    if (caught == 0 && i % 3 == 1) dividend /= zero;
+    if (caught == 0 && i % 3 == 1) dividend = dividend / zero;
     if (caught == 0 && i % 3 == 2) __builtin_trap();
     CHECK_EQ(caught, faults[i % 3]);
   }

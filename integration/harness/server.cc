@@ -63,8 +63,8 @@ Argv Server::SqlClient(const std::string& statements) const {
          Argv{"--batch", "--skip-column-names", "--unbuffered", "-e", statements};
 }
 
-Argv Server::RedisClient(const Argv& request) const {
-  return Argv{"redis-cli", "-h", "127.0.0.1", "-p", port_} + request;
+Argv Server::RedisClient(const Argv& request, const std::string& program) const {
+  return Argv{program, "-h", "127.0.0.1", "-p", port_} + request;
 }
 
 std::string Server::Sql(const std::string& statements) const {

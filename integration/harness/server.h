@@ -29,7 +29,7 @@ class Server {
 
   // Commands that send something to the server and print its answer.
   Argv SqlClient(const std::string& statements) const;
-  Argv RedisClient(const Argv& request) const;
+  Argv RedisClient(const Argv& request, const std::string& program = "redis-cli") const;
   // Runs the statements and returns their rows.
   std::string Sql(const std::string& statements) const;
 

@@ -1,0 +1,215 @@
+"""The benchmark's sections. Each prints one table."""
+
+import math
+import random
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from arms import BASELINES, BUILD, SAMERUN, Failure, Scratch, new_scratch, seconds_of
+from report import figure, median, percent, quotient, ratio, row, table
+from server import running
+
+COMPRESSORS = {
+    "pbzip2": ["pbzip2", "-p2", "-c"],
+    "pigz": ["pigz", "-p2", "-c"],
+    "xz": ["xz", "-T2", "-1", "-c"],
+    "zstd": ["zstd", "-T2", "-9", "-B2M", "-c"],
+}
+
+# Each arm's figure in each round. An arm that did not run has none.
+Samples = defaultdict[str, list[float]]
+
+
+def new_samples() -> Samples:
+    return defaultdict(list)
+
+
+@dataclass
+class Plan:
+    loads: list[str]
+    compressors: list[str]
+    arms: list[str]
+    seconds: int
+    train_seconds: int
+    rounds: int
+    clients: int
+    failures: list[str] = field(default_factory=list)
+
+    def turns(self, repeat: int = 1) -> Iterator[str]:
+        """The arms, round by round, every other round backwards so that drift cancels."""
+        for number in range(self.rounds * repeat):
+            yield from reversed(self.arms) if number % 2 else self.arms
+
+    def for_each(self, names: Iterable[str], measure: Callable[[str, Scratch], None]) -> None:
+        """One program that fails does not stop the others."""
+        for name in names:
+            try:
+                with new_scratch() as scratch:
+                    measure(name, scratch)
+            except (Failure, OSError, subprocess.TimeoutExpired) as failure:
+                row(name, "FAILED")
+                print(f"bench: {failure}", file=sys.stderr)
+                self.failures.append(name)
+
+    def train(self, load: str, scratch: Scratch) -> None:
+        with running(load, scratch, scratch.wrapper("run")) as server:
+            server.serve(self.train_seconds, self.clients)
+
+
+def versus_baselines(samples: Samples, arm: str) -> list[str]:
+    return [ratio(samples[arm], samples[baseline]) for baseline in BASELINES]
+
+
+def compare_serving(plan: Plan, title: str, loads: Iterable[str], disk: Sequence[str]) -> None:
+    def measure(load: str, scratch: Scratch) -> None:
+        rates, p99s, errors, stops = (new_samples() for _ in range(4))
+        if "run" in plan.arms:
+            plan.train(load, scratch)
+        for arm in plan.turns():
+            with running(load, scratch, [*disk, *scratch.wrapper(arm)]) as server:
+                served = server.serve(plan.seconds, plan.clients)
+            rates[arm].append(served.rate)
+            p99s[arm].append(served.p99_ms)
+            errors[arm].append(served.errors)
+            if arm == "run":
+                stops[arm].append(scratch.stats()["ptrace_stops"])
+        for arm in plan.arms:
+            row(load, arm, figure(median(rates[arm])), *versus_baselines(rates, arm),
+                ratio(rates[arm], rates["run"]) if arm == "record" else "-",
+                figure(median(p99s[arm]), 2), ratio(p99s[arm], p99s["pinned"]),
+                figure(sum(errors[arm])), figure(median(stops[arm])))
+
+    table(title, "Load", "Arm", "Requests/s", "/ pinned", "/ native", "/ run", "p99 ms",
+          "p99 / pinned", "Errors", "ptrace stops, boot included")
+    plan.for_each(loads, measure)
+
+
+def throughput(plan: Plan) -> None:
+    """requests a second, p99, errors and ptrace stops"""
+    compare_serving(plan, "Throughput", plan.loads, [])
+
+
+def fsync(plan: Plan) -> None:
+    """the same for the read-write loads, on a slow disk"""
+    compare_serving(plan, "Throughput with 2 ms added to each fsync",
+                    [load for load in plan.loads if load.endswith("-rw")],
+                    [str(BUILD / "bench/slow_fsync"), "2"])
+
+
+def reuse(plan: Plan) -> None:
+    """schedules reused by a restarted server with --frozen"""
+    def measure(load: str, scratch: Scratch) -> None:
+        plan.train(load, scratch)
+        with running(load, scratch, scratch.wrapper("frozen")) as server:
+            server.serve(plan.seconds, plan.clients)
+        stats = scratch.stats()
+        row(load, figure(stats["requests"]), percent(stats["requests_reused"], stats["requests"]),
+            figure(stats["windows"]), percent(stats["windows_reused"], stats["windows"]),
+            figure(stats["schedules"]), figure(stats.get("window_orders", math.nan)),
+            figure(scratch.store.stat().st_size / 1e3))
+
+    if "run" in plan.arms:
+        table(f"Reuse after {plan.train_seconds} s of training", "Load", "Requests", "Reused",
+              "Windows", "Reused", "Schedules", "Window orders", "Store kB")
+        plan.for_each(plan.loads, measure)
+
+
+def startup(plan: Plan) -> None:
+    """time added to /bin/true and to a database's boot"""
+    def time_once(name: str, scratch: Scratch, arm: str) -> float:
+        if name not in plan.loads:
+            return seconds_of([*scratch.wrapper(arm), name])
+        with running(name, scratch, scratch.wrapper(arm)) as server:
+            return server.boot_seconds
+
+    def measure(name: str, scratch: Scratch) -> None:
+        times = new_samples()
+        for arm in plan.turns(repeat=1 if name in plan.loads else 10):
+            times[arm].append(1e3 * time_once(name, scratch, arm))
+        for arm in plan.arms:
+            row(name, arm, figure(median(times[arm]), 1),
+                figure(median(times[arm]) - median(times["native"]), 1),
+                *versus_baselines(times, arm))
+
+    table("Start-up", "Program", "Arm", "ms", "ms over native", "/ pinned", "/ native")
+    databases = {load.split("-")[0]: load for load in reversed(plan.loads) if "-" in load}
+    plan.for_each(["/bin/true", *sorted(databases.values())], measure)
+
+
+def memory(plan: Plan) -> None:
+    """memory added, halfway through the load and at its end"""
+    def measure(load: str, scratch: Scratch) -> None:
+        sizes = new_samples()
+        for arm in plan.arms:
+            with running(load, scratch, scratch.wrapper(arm)) as server:
+                for _ in range(2):
+                    server.serve(max(1, plan.seconds // 2), plan.clients)
+                    sizes[arm].append(server.megabytes())
+        for arm in plan.arms:
+            added = [sizes[arm][-1] - median(sizes[baseline][-1:]) for baseline in BASELINES]
+            row(load, arm, *(figure(size, 1) for size in sizes[arm] + added))
+
+    table("Memory: proportional set size of all processes, the supervisor included", "Load", "Arm",
+          "MB halfway", "MB at the end", "MB over pinned", "MB over native")
+    plan.for_each(plan.loads, measure)
+
+
+def recording(plan: Plan) -> None:
+    """bytes on disk for each request, and replay time"""
+    def measure(load: str, scratch: Scratch) -> None:
+        with running(load, scratch, scratch.wrapper("record")):
+            pass
+        idle_size = scratch.recording.stat().st_size
+        with running(load, scratch, scratch.wrapper("record")) as server:
+            requests = server.serve(plan.seconds, plan.clients).rate * plan.seconds
+        recorded = time.perf_counter() - server.started
+        size = scratch.recording.stat().st_size
+        replayed = seconds_of([SAMERUN, "replay", str(scratch.recording)])
+        row(load, figure(idle_size / 1e6, 1), figure(size / 1e6, 1),
+            figure(quotient(size - idle_size, requests), 1), figure(recorded, 1),
+            figure(replayed, 1), ratio([replayed], [recorded]))
+
+    if "record" in plan.arms:
+        table("Recordings", "Load", "MB, boot and shutdown only", "MB with load",
+              "Bytes a request", "Recorded s", "Replayed s", "Replayed / recorded")
+        plan.for_each(plan.loads, measure)
+
+
+def text(seed: int, size: int) -> bytes:
+    """Words from a small vocabulary."""
+    source = random.Random(seed)
+    words = [source.randbytes(source.randint(1, 6)).hex() for _ in range(5000)]
+    return " ".join(source.choices(words, k=size // 7)).encode()[:size]
+
+
+def compress(plan: Plan) -> None:
+    """time of pbzip2, pigz, xz and zstd on two threads"""
+    megabytes = 8 * plan.seconds
+
+    def measure(name: str, scratch: Scratch) -> None:
+        file = scratch.path / "input"
+        command = [*COMPRESSORS[name], str(file)]
+        if "run" in plan.arms:
+            file.write_bytes(training)
+            seconds_of([*scratch.wrapper("run"), *command])
+        file.write_bytes(measured)
+        times = new_samples()
+        for arm in plan.turns():
+            times[arm].append(seconds_of([*scratch.wrapper(arm), *command]))
+        for arm in plan.arms:
+            row(name, arm, figure(median(times[arm]), 2), *versus_baselines(times, arm))
+
+    training, measured = (text(seed, megabytes * 10**6) for seed in (1, 2))
+    table(f"Compressing {megabytes} MB (ratios of time: lower is better)", "Program", "Arm", "s",
+          "/ pinned", "/ native")
+    plan.for_each(plan.compressors, measure)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (throughput, reuse, fsync, startup, memory, recording, compress)
+}
