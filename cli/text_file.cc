@@ -27,12 +27,4 @@ std::string ReadTextFile(const std::string& path, std::size_t limit) {
                   Remedy{"check that it is the right file"});
 }
 
-std::string Printable(std::string_view text) {
-  std::string shown(text);
-  for (char& c : shown) {
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') c = ' ';
-  }
-  return shown;
-}
-
 }  // namespace samerun

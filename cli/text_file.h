@@ -2,14 +2,12 @@
 #pragma once
 
 #include <string>
-#include <string_view>
+
+#include "schedstore/support/printable.h"
 
 namespace samerun {
 
 // Throws UserError if the file cannot be read or has more than `limit` bytes.
 std::string ReadTextFile(const std::string& path, std::size_t limit);
-
-// `text` on one line, with a space for each control character, so that it cannot steer a terminal.
-std::string Printable(std::string_view text);
 
 }  // namespace samerun

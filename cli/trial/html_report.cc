@@ -41,14 +41,13 @@ constexpr std::size_t kMostRunsListed = 20;
 
 std::string Escape(std::string_view text) {
   std::string escaped;
-  for (const char c : text) {
-    if (std::string_view("&<>\"'\n\t").find(c) != std::string_view::npos) {
-      escaped += fmt::format("&#{};", static_cast<int>(c));
-    } else {
-      escaped += Printable({&c, 1});
-    }
+  for (;;) {
+    const std::size_t special = text.find_first_of("&<>\"'\n\t");
+    escaped += Printable(text.substr(0, special));
+    if (special == std::string_view::npos) return escaped;
+    escaped += fmt::format("&#{};", static_cast<int>(text[special]));
+    text.remove_prefix(special + 1);
   }
-  return escaped;
 }
 
 // 1, 2 or 5 times a power of ten, such that at most five steps reach `largest`.

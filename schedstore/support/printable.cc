@@ -30,7 +30,8 @@ std::string Printable(std::string_view text) {
   while (!text.empty()) {
     const std::size_t length = PrintableLength(text);
     if (length == 0) {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      const auto byte = static_cast<unsigned char>(text[0]);
+      result += byte < 0x80 ? " " : fmt::format("\\x{:02x}", byte);
       text.remove_prefix(1);
     } else {
       result += text.substr(0, length);

@@ -5,8 +5,8 @@
 
 namespace samerun {
 
-// `text` made safe for a terminal and for JSON: control characters, and bytes that are not UTF-8,
-// become \xNN.
+// `text` on one line, safe for a terminal and for JSON. An ASCII control character becomes a space;
+// other controls, and bytes that are not UTF-8, become \xNN.
 std::string Printable(std::string_view text);
 
 }  // namespace samerun
