@@ -114,17 +114,27 @@ PathIndex::PathIndex(const std::vector<Edge>& edges) {
       loop_heads_.insert(edge.to);
     }
   }
+  std::unordered_set<NodeId> parents;
+  for (const auto& [node, edge] : way_in_) parents.insert(edge.from);
+  for (const Edge& edge : Walk(edges, {NodeId::kProgramRoot}, &Edge::from, &Edge::to)) {
+    if (!IsEnd(edge) && !IsLoop(edge) && !parents.contains(edge.to))
+      program_leaves_.push_back(edge.to);
+  }
 }
 
-std::size_t PathIndex::CountPaths(ScheduleId schedule) const {
-  const auto found = last_nodes_.find(schedule);
-  return found == last_nodes_.end() ? 0 : found->second.size();
+std::span<const NodeId> PathIndex::LastNodes(const Schedule& schedule) const {
+  if (schedule.kind == ScheduleKind::kProgram) return program_leaves_;
+  const auto found = last_nodes_.find(schedule.id);
+  if (found == last_nodes_.end()) return {};
+  return found->second;
 }
 
-std::vector<std::vector<PathStep>> PathIndex::Paths(ScheduleId schedule, std::size_t max) const {
-  std::vector<std::vector<PathStep>> paths(std::min(max, CountPaths(schedule)));
+std::vector<std::vector<PathStep>> PathIndex::Paths(const Schedule& schedule,
+                                                    std::size_t max) const {
+  const std::span<const NodeId> last_nodes = LastNodes(schedule);
+  std::vector<std::vector<PathStep>> paths(std::min(max, last_nodes.size()));
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    for (NodeId node = last_nodes_.at(schedule)[i]; !IsRoot(node);) {
+    for (NodeId node = last_nodes[i]; !IsRoot(node);) {
       const Edge& edge = way_in_.at(node);
       paths[i].push_back({edge.step, loop_heads_.contains(node)});
       node = edge.from;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -32,11 +33,15 @@ class PathIndex {
  public:
   explicit PathIndex(const std::vector<Edge>& edges);
 
-  std::size_t CountPaths(ScheduleId schedule) const;
+  // All program schedules of a book have the same paths: those of the program's threads.
+  std::size_t CountPaths(const Schedule& schedule) const { return LastNodes(schedule).size(); }
   // The shortest `max` paths of `schedule`, each without its closing step.
-  std::vector<std::vector<PathStep>> Paths(ScheduleId schedule, std::size_t max) const;
+  std::vector<std::vector<PathStep>> Paths(const Schedule& schedule, std::size_t max) const;
 
  private:
+  std::span<const NodeId> LastNodes(const Schedule& schedule) const;
+
+  std::vector<NodeId> program_leaves_;
   std::unordered_map<NodeId, Edge> way_in_;
   std::unordered_set<NodeId> loop_heads_;
   std::unordered_map<ScheduleId, std::vector<NodeId>> last_nodes_;

@@ -112,7 +112,7 @@ TEST_F(StoreFile, MergeAddsHitsKeepsEdgesAndChangesStandingOnlyToBan) {
   EXPECT_EQ(merged.schedules[0].hits, 2);
   EXPECT_EQ(merged.schedules[0].precondition.max_length, 500);
   EXPECT_EQ(merged.schedules[0].standing, Standing::kApproved);
-  EXPECT_EQ(PathIndex(merged.edges).CountPaths(ScheduleId{10}), 1);
+  EXPECT_EQ(PathIndex(merged.edges).CountPaths(merged.schedules[0]), 1);
 
   book.schedules[0].standing = Standing::kBanned;
   Open().Merge(book);
@@ -323,7 +323,7 @@ TEST(BookPaths, TheApprovedPartKeepsLoopsAndDropsOtherPaths) {
   const Book part = ApprovedPart(book);
   ASSERT_EQ(part.schedules.size(), 1);
   EXPECT_EQ(part.edges.size(), 6);
-  const auto paths = PathIndex(part.edges).Paths(ScheduleId{10}, 5);
+  const auto paths = PathIndex(part.edges).Paths(part.schedules[0], 5);
   ASSERT_EQ(paths.size(), 1);
   std::string text;
   for (const PathStep& at : paths[0])

@@ -1,3 +1,3 @@
 add_subdirectory(stacks)
 
-samerun_library(supervisor SOURCES *.cc USES schedstore patch)
+samerun_library(supervisor SOURCES *.cc USES schedstore patch stacks)
