@@ -9,6 +9,7 @@
 namespace samerun {
 namespace {
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): each statement spans several literals.
 constexpr std::string_view kTables[] = {
     "CREATE TABLE books(id INTEGER PRIMARY KEY, program INTEGER, path TEXT, build_id TEXT,"
     " used INTEGER)",
@@ -30,6 +31,7 @@ constexpr std::string_view kTables[] = {
     " address INTEGER, PRIMARY KEY(book, schedule, position),"
     " FOREIGN KEY(book, schedule) REFERENCES schedules ON DELETE CASCADE) WITHOUT ROWID",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 // Converts each row. More than `max` of them is damage.
 template <typename Convert>

@@ -23,7 +23,7 @@ constexpr std::size_t kRedoEntrySize = 8 + kDatabasePageSize;
 constexpr std::uint64_t kMaxRedoEntries = 1 << 18;
 static_assert(kRedoTrailerSize % 2 == 1);
 
-constexpr std::string_view kSqliteMagic{"SQLite format 3", 16};
+constexpr std::string_view kSqliteMagic{"SQLite format 3\0", 16};
 constexpr std::size_t kHeaderSize = 100;
 constexpr std::chrono::seconds kBusyTimeout{10};
 
