@@ -29,6 +29,21 @@ if(SAMERUN_SANITIZE)
   target_link_options(hosted INTERFACE -fsanitize=address,undefined)
 endif()
 
+# The agent's code. It has no C library, and leaves the guest's vector registers and red zone alone.
+add_library(freestanding INTERFACE)
+target_compile_options(freestanding INTERFACE -fPIE -fvisibility=hidden -fno-stack-protector
+  -fcf-protection=none -fno-asynchronous-unwind-tables -ffunction-sections -mgeneral-regs-only
+  -mno-red-zone -mcrc32 -mpopcnt -mfxsr -mxsave -mfsgsbase -U_FORTIFY_SOURCE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions;-fno-rtti;-fno-threadsafe-statics>")
+
+# samerun_agent_library(NAME glob...)
+function(samerun_agent_library name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+  add_library(${name} OBJECT ${sources})
+  target_link_libraries(${name} PUBLIC freestanding)
+endfunction()
+
 # samerun_library(NAME [OBJECT] SOURCES glob... [USES target...])
 # A hosted library. The *_test.cc files among the sources become the GoogleTest program NAME_test.
 function(samerun_library name)

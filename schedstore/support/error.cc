@@ -5,7 +5,9 @@
 namespace samerun {
 
 void Say(std::string_view message) {
-  const std::string line = "samerun: " + std::string(message) + "\n";
+  std::string line = "samerun: ";
+  for (const char letter : message) line += letter == '\n' ? "\nsamerun: " : std::string(1, letter);
+  line += '\n';
   // With stderr gone there is nobody left to tell.
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }

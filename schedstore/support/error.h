@@ -38,7 +38,7 @@ T CheckCall(T result, const char* what) {
   return result;
 }
 
-// Writes "samerun: message" and a newline to stderr, in one write.
+// Writes a message to stderr in one write, each line behind "samerun: ".
 void Say(std::string_view message);
 
 }  // namespace samerun

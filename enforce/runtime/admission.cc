@@ -1,0 +1,205 @@
+#include "enforce/runtime/admission.h"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "enforce/runtime/files.h"
+#include "enforce/runtime/helpers.h"
+#include "enforce/runtime/journal.h"
+#include "enforce/runtime/lifecycle.h"
+#include "enforce/runtime/replies.h"
+#include "enforce/runtime/scheduler.h"
+#include "enforce/runtime/signals.h"
+
+namespace samerun::agent {
+namespace {
+
+constexpr std::int64_t kAdmissionCost = 1000;  // In logical time.
+// How long a wait for the disk may hold back timers that come after it in logical time.
+constexpr std::int64_t kDiskPatience = kSecond;
+
+std::array<epoll_event, 512> events;
+
+bool HasMessages() { return control.messages_taken != control.messages_posted; }
+
+// Waits up to `timeout` for files to become ready, and leaves them in `events`, by slot: the
+// order of a window must not depend on the order of arrival.
+std::uint32_t AwaitEvents(std::int64_t timeout) {
+  if (timeout == 0 && state.registered_files == 0) return 0;
+  const timespec limit = ToTimespec(timeout);
+  control.idle.store(timeout != 0, std::memory_order_relaxed);
+  const long count = Raw(SYS_epoll_pwait2, OwnFd(kEpollFd), events.data(), events.size(),
+                         timeout == kNever ? nullptr : &limit, nullptr);
+  control.idle.store(false, std::memory_order_relaxed);
+  // The rest are the doorbell, and closed files that stay open outside the guest.
+  auto* const end =
+      std::remove_if(events.begin(), events.begin() + std::max(count, 0L),
+                     [](const epoll_event& event) { return !FileOfToken(event.data.u64); });
+  std::sort(events.begin(), end,
+            [](const epoll_event& a, const epoll_event& b) { return a.data.u32 < b.data.u32; });
+  return end - events.begin();
+}
+
+// One look at the outside. Returns how many clients it found with input.
+std::uint32_t Harvest(std::int64_t timeout) {
+  const std::uint32_t live_count = Replaying() ? 0 : AwaitEvents(timeout);
+  std::uint32_t clients = 0;
+  journal::Begin(Tag::kAdmission);
+  const std::uint64_t count = std::min(journal::Number(live_count), events.size());
+  for (std::uint32_t i = 0, slot = 0; i < count; ++i) {
+    slot += journal::Number(events[i].data.u32 - slot);
+    const std::uint32_t ready = journal::Number(events[i].events);
+    File& file = state.files[slot];
+    if (file.kind == FileKind::kConnection && (ready & EPOLLIN) != 0) ++clients;
+    SetReady(file, ready);
+  }
+  for (Thread& thread : state.awaiting_helpers) {
+    if (journal::Number(Word(HelperIsDone(thread))) != 0) NoteHelperDone(thread);
+  }
+  enum Extra { kMessages = 1, kHash = 2, kChecksum = 4 };
+  const bool may_hash = control.hash_wanted.load(std::memory_order_relaxed);
+  const std::uint64_t extras =
+      journal::Number((HasMessages() ? kMessages : 0) | (may_hash ? kHash : 0) |
+                      (state.admissions % 16 == 0 ? kChecksum : 0));
+  if ((extras & kChecksum) != 0) journal::Verify(Divergence::kPath);
+  journal::End();
+  if ((extras & kHash) != 0) journal::VerifyMemory();
+  if ((extras & kMessages) != 0) TakeMessages();
+  return clients;
+}
+
+std::int64_t TimeUntil(std::int64_t time) {
+  return time == kNever ? kNever : std::max<std::int64_t>(time - ReadClock(CLOCK_MONOTONIC), 0);
+}
+
+// Whether nothing inside or outside the guest is expected to wake any thread.
+bool IsStuck() {
+  const auto expects_input = [](const Thread& thread) {
+    const bool waits_for_guest =
+        thread.wait == Wait::kFutex || thread.wait == Wait::kChild || thread.wait == Wait::kVfork;
+    return thread.id != ThreadId::kNone && (!waits_for_guest || thread.process->has_timers);
+  };
+  if (expects_input(state.threads[state.listener_slot])) return false;
+  const auto threads = state.threads.touched();
+  const auto listener = std::ranges::find_if(threads, expects_input);
+  if (listener != threads.end()) state.listener_slot = state.threads.SlotOf(*listener);
+  return listener == threads.end();
+}
+
+std::uint32_t HarvestUntil(std::int64_t time) {
+  if (time == kNever && !state.stuck_reported && IsStuck()) {
+    state.stuck_reported = true;
+    // A signal may be on its way.
+    Harvest(0);
+    if (!state.runnable.empty()) return 0;
+    if (journal::Input(Tag::kValue, [] { return Ask(Request::kStuck); }) != 0) EndDeadlock();
+  }
+  return Harvest(TimeUntil(time));
+}
+
+void AdmitByRealTime(bool wait) {
+  const Thread* first = state.timers.top();
+  std::uint32_t clients =
+      wait ? HarvestUntil(first != nullptr ? first->real_due : kNever) : Harvest(0);
+  if (wait && clients > 0 && clients < setup.window_size) {
+    const std::int64_t end = ReadClock(CLOCK_MONOTONIC) + setup.window_timeout;
+    for (std::int64_t left = 0; clients < setup.window_size && (left = TimeUntil(end)) > 0;) {
+      clients += Harvest(left);
+    }
+  }
+  if (state.timers.top() == nullptr) return;
+  const std::int64_t now = ReadClock(CLOCK_MONOTONIC);
+  while (state.timers.top() != nullptr && state.timers.top()->real_due <= now) {
+    Wake(*state.timers.top(), WakeReason::kTimeout);
+  }
+}
+
+// Waits until a thread's timer, or its wait for the disk, has really ended, and wakes it. Input
+// that comes meanwhile ties the guest to real time.
+void Expire(Thread& thread) {
+  const std::uint32_t runnable = state.runnable.size();
+  const bool disk = thread.wait == Wait::kDisk;
+  const std::int64_t end = disk ? ReadClock(CLOCK_MONOTONIC) + kDiskPatience : thread.real_due;
+  const auto ended = [&] { return disk ? thread.queue == nullptr : TimeUntil(end) == 0; };
+  while (!ended()) {
+    Harvest(TimeUntil(end));
+    if (state.runnable.size() != runnable || thread.heap_place == 0 ||
+        (disk && TimeUntil(end) == 0)) {
+      GoByRealTime();
+      return;
+    }
+  }
+  state.logical_offset += std::max<std::int64_t>(thread.due - LogicalNow(), 0);
+  Wake(thread, disk ? WakeReason::kReady : WakeReason::kTimeout);
+}
+
+// Timers expire in logical order, however late that makes them, so that a program which only
+// sleeps, computes and uses files runs the same way on a busy machine.
+void AdmitByLogicalTime(bool wait) {
+  Harvest(0);
+  if (wait && state.runnable.empty()) {
+    if (Thread* first = state.timers.top()) {
+      Expire(*first);
+    } else {
+      HarvestUntil(kNever);
+    }
+  }
+  while (!state.real_time && state.timers.top() != nullptr &&
+         state.timers.top()->due <= LogicalNow()) {
+    Expire(*state.timers.top());
+  }
+}
+
+}  // namespace
+
+void Admit(Admission admission) {
+  FlushReplies();
+  state.matcher.OpenWindow();
+  ++state.admissions;
+  state.logical_offset += kAdmissionCost;
+  state.files_changed = state.sockets_changed = false;
+  AdmitArrivals();
+  const bool wait =
+      admission == Admission::kWait && state.runnable.empty() && state.awaiting_admission.empty();
+  if (state.real_time) {
+    AdmitByRealTime(wait);
+  } else {
+    AdmitByLogicalTime(wait);
+  }
+  WakeAll(state.awaiting_admission);
+  StartWindowBudget();
+}
+
+bool AwaitAdmission() {
+  return Block(Wait::kAdmission, &state.awaiting_admission) != WakeReason::kSignal;
+}
+
+void TakeMessages() {
+  for (;;) {
+    journal::Begin(Tag::kMessages);
+    const bool more = journal::Number(Word(HasMessages())) != 0;
+    Message message{};
+    if (more && !Replaying()) {
+      message = control.messages[control.messages_taken % control.messages.size()];
+      ++control.messages_taken;
+    }
+    if (more) journal::Object(message);
+    journal::End();
+    if (!more) return;
+    Process& process = state.processes[message.process_slot];
+    if (process.pid != message.pid) continue;
+    if (message.kind == Message::kDied) {
+      BuryProcess(process, message.status);
+    } else {
+      PostOutsideSignal(process, message.info);
+    }
+  }
+}
+
+void ExpireEarly(Thread& thread) {
+  FlushReplies();
+  if (!state.real_time) Expire(thread);
+}
+
+}  // namespace samerun::agent

@@ -1,0 +1,163 @@
+#include "enforce/runtime/helpers.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include "enforce/runtime/scheduler.h"
+
+namespace samerun::agent {
+namespace {
+
+constexpr std::uint64_t kAreaSize = 4 * kMiB;  // A helper's stack, then its bounce buffer.
+constexpr std::uint64_t kStackSize = 64 * 1024UL;
+constexpr std::uint64_t kMaxHelpers = (kAgentEnd - kHelperAreas) / kAreaSize;
+constexpr std::int64_t kDiskCost = 100'000;  // In logical time.
+
+struct Helper {
+  enum Order : std::uint32_t { kNone, kWork, kQuit };
+  std::atomic<std::uint32_t> order;
+  int tid;       // 0 if it is not running.
+  bool mapped;   // Its area is.
+  bool claimed;  // A guest thread has yet to collect its result.
+  std::uint32_t thread_slot;
+  Call call;
+  long result;
+};
+
+std::array<Helper, kMaxHelpers> helpers;
+
+std::uint64_t AreaOf(const Helper& helper) {
+  return kHelperAreas + (&helper - helpers.data()) * kAreaSize;
+}
+
+void Work(void* argument) {
+  Helper& helper = *static_cast<Helper*>(argument);
+  for (;;) {
+    while (helper.order == Helper::kNone) {
+      Raw(SYS_futex, &helper.order, FUTEX_WAIT_PRIVATE, Helper::kNone, nullptr);
+    }
+    if (helper.order.exchange(Helper::kNone) == Helper::kQuit) Raw(SYS_exit, 0);
+    helper.result = Gate(helper.call.number, helper.call.arguments);
+    control.helper_done[helper.thread_slot] = true;
+    const std::uint64_t one = 1;
+    Raw(SYS_write, OwnFd(kDoorbellFd), &one, sizeof one);
+  }
+}
+
+void Give(Helper& helper, Helper::Order order) {
+  helper.order = order;
+  Raw(SYS_futex, &helper.order, FUTEX_WAKE_PRIVATE, 1);
+}
+
+bool Start(Helper& helper) {
+  if (!helper.mapped) {
+    helper.mapped = !Failed(Raw(SYS_mmap, AreaOf(helper), kAreaSize, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0));
+    if (!helper.mapped) return false;
+  }
+  // It is born with the lane's mask, and must never take one of the guest's signals.
+  const SignalSet blocked = ~SignalBit(kHelperInterrupt);
+  const SignalSet none = 0;
+  Raw(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, nullptr, sizeof blocked);
+  const long tid = StartKernelThread(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
+                                         CLONE_THREAD | CLONE_SYSVSEM | CLONE_UNTRACED,
+                                     AreaOf(helper) + kStackSize, nullptr, Work, &helper);
+  Raw(SYS_rt_sigprocmask, SIG_SETMASK, &none, nullptr, sizeof none);
+  helper.tid = Failed(tid) ? 0 : static_cast<int>(tid);
+  return helper.tid != 0;
+}
+
+Helper* Claim() {
+  if (ThisLane().borrowed) return nullptr;
+  for (Helper& helper : helpers) {
+    if (helper.claimed) continue;
+    if (helper.tid == 0 && !Start(helper)) return nullptr;
+    helper.claimed = true;
+    return &helper;
+  }
+  return nullptr;
+}
+
+// The interrupt is repeated, because one may come just before the call starts.
+void Interrupt(const Helper& helper) {
+  const timespec moment{0, 100'000};
+  while (!control.helper_done[helper.thread_slot]) {
+    Raw(SYS_tkill, helper.tid, kHelperInterrupt);
+    Raw(SYS_nanosleep, &moment, nullptr);
+  }
+}
+
+}  // namespace
+
+long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
+  // While recording, guest memory may change only at the moment when a replay would change it.
+  const bool bounces = Journaling() && output.size == Buffer::kResult;
+  const bool fits = bounces ? call[output.other] <= kAreaSize - kStackSize
+                            : !Journaling() || output.size != Buffer::kVector;
+  Helper* helper = fits && !Replaying() ? Claim() : nullptr;
+  control.helper_done[state.current_slot] = helper == nullptr;
+  if (helper != nullptr) {
+    helper->call = bounces ? call.With(output.argument, AreaOf(*helper) + kStackSize) : call;
+    helper->thread_slot = state.current_slot;
+    Give(*helper, Helper::kWork);
+  }
+  // With no helper to be had, the thread still gives way, and then makes the call on the lane.
+  const std::uint64_t one = 1;
+  if (helper == nullptr && !Replaying()) Raw(SYS_write, OwnFd(kDoorbellFd), &one, sizeof one);
+  const Deadline turn{kNever, wait == Wait::kDisk ? LogicalNow() + kDiskCost : kNever};
+  const WakeReason reason = Block(wait, &state.awaiting_helpers, turn);
+  if (helper == nullptr) {
+    if (reason == WakeReason::kSignal) return -EINTR;
+    return Replaying() ? 0 : Gate(call.number, call.arguments);
+  }
+  Interrupt(*helper);
+  long result = helper->result;
+  if (bounces && result > 0) {
+    const auto* bytes = reinterpret_cast<const char*>(AreaOf(*helper) + kStackSize);
+    if (!call.Ptr<char>(output.argument).Store(bytes, result)) result = -EFAULT;
+  }
+  helper->claimed = false;
+  return result;
+}
+
+bool HelperIsDone(const Thread& thread) {
+  return control.helper_done[state.threads.SlotOf(thread)];
+}
+
+void NoteHelperDone(Thread& thread) {
+  if (state.real_time || thread.wait != Wait::kDisk) {
+    Wake(thread);
+  } else {
+    thread.queue->Remove(thread);
+    thread.queue = nullptr;
+  }
+}
+
+void ReleaseFinishedHelpers() {
+  for (Thread& thread : state.threads.touched()) {
+    if (thread.wait == Wait::kDisk && thread.queue == nullptr) Wake(thread);
+  }
+}
+
+void RetireHelpers() {
+  if (ThisLane().borrowed) return;
+  for (Helper& helper : helpers) {
+    if (helper.tid == 0) continue;
+    if (helper.claimed) Interrupt(helper);
+    Give(helper, Helper::kQuit);
+    while (Raw(SYS_tkill, helper.tid, 0) == 0) Raw(SYS_sched_yield);
+    helper.tid = 0;
+  }
+}
+
+void ForgetHelpers() {
+  for (Helper& helper : helpers) {
+    if (!helper.mapped) break;
+    helper.order = Helper::kNone;
+    helper.tid = 0;
+    helper.claimed = false;
+  }
+}
+
+}  // namespace samerun::agent

@@ -1,0 +1,17 @@
+// Small replies are held back until the lane runs out of work, so that a woken client does not
+// take the core from the rest of the window. To the client that is a little network delay.
+#pragma once
+
+#include "enforce/runtime/agent.h"
+#include "enforce/syscalls/spec.h"
+
+namespace samerun::agent {
+
+// Copies the data of a send on a connection, and returns its length; or 0, and the caller sends it.
+// A reply is held only if the socket's buffer is known to have room for it.
+long HoldReply(File& file, const Call& call, const Buffer& data);
+void FlushReplies();
+// The guest computes for long between points: its replies should not wait for that.
+void NoteLongStep();
+
+}  // namespace samerun::agent
