@@ -1,3 +1,7 @@
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+
+add_subdirectory(agent)
 add_subdirectory(stacks)
 
-samerun_library(supervisor SOURCES *.cc USES schedstore patch stacks)
+samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc replay/*.cc
+  USES schedstore enforce patch stacks agent_image PkgConfig::SECCOMP)

@@ -1,0 +1,83 @@
+// `run` and `record`.
+#include <fcntl.h>
+
+#include <fstream>
+#include <memory>
+
+#include "cli/command.h"
+#include "cli/json_output.h"
+#include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
+#include "schedstore/support/unique_fd.h"
+#include "supervisor/live/launch.h"
+
+namespace samerun {
+namespace {
+
+struct Arguments {
+  LiveOptions live;
+  std::string stats;
+  std::uint64_t lanes = 1;
+};
+
+// Finds out now, not after a week of serving, that the file cannot be written.
+void WriteStatsAtEnd(const std::string& path, LiveOptions& options) {
+  if (!UniqueFd(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666))) {
+    throw UserError(Cause{"cannot write " + Printable(path) + ": " + ErrnoText()},
+                    Remedy{"give --stats a file in a folder that you can write to"});
+  }
+  options.on_finish = [path](const Stats& stats) {
+    if (!(std::ofstream(path) << StatsText(stats) << std::flush)) {
+      Say("cannot write " + Printable(path) + ": " + ErrnoText());
+    }
+  };
+}
+
+std::shared_ptr<Arguments> DeclareShared(Command& command) {
+  auto arguments = std::make_shared<Arguments>();
+  LiveOptions& live = arguments->live;
+  command.Flag("--frozen", live.frozen, "Follow the store and add nothing to it");
+  command.Flag("--approved-only", live.approved_only,
+               "Follow approved schedules alone; count the rest as misses");
+  command.Option("--stats", arguments->stats, "Write the run's counts to this file, as JSON");
+  command.Option("--window-size", live.window_size,
+                 "Wait for so many clients' requests before opening a window");
+  command.Option("--window-timeout", live.window_timeout,
+                 "Wait no longer than this for a full window (default 1ms)");
+  command.Flag("--randomize-addresses", live.randomize_addresses,
+               "Keep address randomization on; addresses are then an input");
+  command.Flag("-q,--quiet", live.quiet, "Print no summary at exit");
+  command.Action([arguments] {
+    if (arguments->lanes != 1) {
+      throw UserError(Cause{"this version runs a guest on one lane only"},
+                      Remedy{"leave --lanes out"});
+    }
+    if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
+    return Launch(arguments->live);
+  });
+  command.GuestCommand(live.command);
+  return arguments;
+}
+
+void DeclareRun(Command& command) {
+  const auto arguments = DeclareShared(command);
+  command.Option(
+      "--store", arguments->live.store,
+      "The schedule store (default: one for each program, under $XDG_STATE_HOME/samerun)");
+  command.Option("--lanes", arguments->lanes, "How many threads may compute at once");
+}
+
+void DeclareRecord(Command& command) {
+  const auto arguments = DeclareShared(command);
+  LiveOptions& live = arguments->live;
+  command.Option("-o,--output", live.recording, "The recording to write", Command::kRequired);
+  command.Flag("-f,--force", live.overwrite, "Overwrite the recording if it exists");
+  command.Option("--store", live.store, "Follow this schedule store, and add to it");
+  command.Flag("--portable", live.portable, "Show the guest no CPU feature past x86-64-v3");
+}
+
+const CommandRegistration kRun(10, "run", "Run a program deterministically", DeclareRun);
+const CommandRegistration kRecord(20, "record", "Run a program and record it", DeclareRecord);
+
+}  // namespace
+}  // namespace samerun

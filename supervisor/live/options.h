@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "supervisor/report/stats.h"
+
+namespace samerun {
+
+// For `run` and `record`.
+struct LiveOptions {
+  std::vector<std::string> command;
+  std::string store;  // Empty for the program's default store.
+  bool frozen = false;
+  bool approved_only = false;
+  bool randomize_addresses = false;
+  bool quiet = false;
+  std::uint64_t window_size = 0;
+  std::chrono::nanoseconds window_timeout = std::chrono::milliseconds(1);
+
+  std::string recording;  // Empty to run without one.
+  bool overwrite = false;
+  bool portable = false;
+
+  // Called in the supervisor, after the guest has ended and before its parent knows.
+  std::function<void(const Stats&)> on_finish;
+};
+
+}  // namespace samerun
