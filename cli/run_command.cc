@@ -18,6 +18,7 @@ struct Arguments {
   LiveOptions live;
   std::string stats;
   std::uint64_t lanes = 1;
+  bool no_check = false;
 };
 
 // Finds out now, not after a week of serving, that the file cannot be written.
@@ -73,6 +74,8 @@ void DeclareRecord(Command& command) {
   command.Option("-o,--output", live.recording, "The recording to write", Command::kRequired);
   command.Flag("-f,--force", live.overwrite, "Overwrite the recording if it exists");
   command.Option("--store", live.store, "Follow this schedule store, and add to it");
+  command.Flag("--no-check", arguments->no_check,
+               "With --store, do not check the recording for races");
   command.Flag("--portable", live.portable, "Show the guest no CPU feature past x86-64-v3");
 }
 
