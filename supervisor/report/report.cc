@@ -191,8 +191,9 @@ std::string FormatReport(const Report& report) {
     std::string body;
   };
   std::vector<ThreadReport> threads = report.threads;
-  std::ranges::stable_partition(
-      threads, [&](const ThreadReport& thread) { return thread.id == report.thread; });
+  XX
+      threads, [&](const ThreadReport& thread) {
+    return thread.id == report.thread; });
   std::vector<Group> groups;
   std::map<std::string, std::size_t> group_of;
   for (const ThreadReport& thread : threads) {
