@@ -191,9 +191,8 @@ std::string FormatReport(const Report& report) {
     std::string body;
   };
   std::vector<ThreadReport> threads = report.threads;
-  XX
-      threads, [&](const ThreadReport& thread) {
-    return thread.id == report.thread; });
+  std::stable_partition(threads.begin(), threads.end(),
+                        [&](const ThreadReport& thread) { return thread.id == report.thread; });
   std::vector<Group> groups;
   std::map<std::string, std::size_t> group_of;
   for (const ThreadReport& thread : threads) {
