@@ -33,7 +33,7 @@ endif()
 add_library(freestanding INTERFACE)
 target_compile_options(freestanding INTERFACE -fPIE -fvisibility=hidden -fno-stack-protector
   -fcf-protection=none -fno-asynchronous-unwind-tables -ffunction-sections -mgeneral-regs-only
-  -mno-red-zone -mcrc32 -mpopcnt -mfxsr -mxsave -mfsgsbase -U_FORTIFY_SOURCE
+  -flto -mno-red-zone -mcrc32 -mpopcnt -mfxsr -mxsave -mfsgsbase -U_FORTIFY_SOURCE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions;-fno-rtti;-fno-threadsafe-statics>")
 
 # samerun_agent_library(NAME glob...)

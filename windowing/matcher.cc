@@ -47,7 +47,8 @@ void Matcher::BeginThread(Cursor& cursor) const {
 
 void Matcher::BeginRequest(Cursor& cursor) {
   EndRequest(cursor);
-  cursor = {Following::kRequest, Miss::kNone, false, NodeId::kRequestRoot, window_, {}};
+  cursor = {Following::kRequest,  Miss::kNone, false, cursor.last_entry,
+            NodeId::kRequestRoot, window_,     {}};
   if (!window_counted_) ++counts_.windows;
   window_counted_ = true;
   ++counts_.requests;
@@ -122,7 +123,8 @@ void Matcher::EndRequest(Cursor& cursor) {
   if (cursor.following != Following::kRequest) return;
   cursor.following = Following::kNothing;
   constexpr Step kEnd{};
-  const PathTrie::Entry* end = cursor.lost ? nullptr : trie_.Find(cursor.node, KeyOf(kEnd));
+  const PathTrie::Entry* end =
+      cursor.lost ? nullptr : trie_.Walk(cursor.last_entry, cursor.node, KeyOf(kEnd));
   if (end == nullptr || end->born >= cursor.window) cursor.miss = Miss::kNewPath;
   if (end == nullptr && !cursor.lost && !options_.frozen && trie_.size() < kMaxEdges) {
     if (const RequestSchedule* schedule = ScheduleForNewPath(cursor)) {

@@ -21,6 +21,7 @@ struct Cursor {
   Following following;
   Miss miss;
   bool lost;  // Off the trie and unable to learn.
+  std::uint32_t last_entry;
   NodeId node;
   std::uint64_t window;
   RequestInput input;
@@ -69,7 +70,7 @@ class Matcher {
 
   void Follow(Cursor& cursor, const Step& step, std::uint64_t key) {
     if (cursor.following == Cursor::Following::kNothing || cursor.lost) return;
-    const PathTrie::Entry* entry = trie_.Find(cursor.node, key);
+    const PathTrie::Entry* entry = trie_.Walk(cursor.last_entry, cursor.node, key);
     if (entry != nullptr && entry->born < cursor.window) {
       cursor.node = entry->edge.to;
     } else {

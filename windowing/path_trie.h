@@ -12,11 +12,27 @@ namespace samerun {
 
 class PathTrie {
  public:
-  struct Entry {
+  struct alignas(64) Entry {
     NodeId name;         // ChildOf(edge.from, KeyOf(edge.step)).
     std::uint64_t born;  // The window in which it was learned; 0 if it came from the store.
     Edge edge;
+    std::uint32_t successor;  // The index of the entry that was last taken after this one.
   };
+
+  // Find() for a walk, which mostly goes as it did the last time. That guess is fetched into the
+  // cache while the guest computes. `last` is the index of the entry that the walk took before.
+  const Entry* Walk(std::uint32_t& last, NodeId from, std::uint64_t step_key) {
+    const NodeId name = ChildOf(from, step_key);
+    std::uint32_t& guess = entries_[last].successor;
+    if (entries_[guess].name != name) {
+      const std::uint32_t slot = slots_[SlotOf(name)];
+      if (slot == 0) return nullptr;
+      guess = slot - 1;
+    }
+    last = guess;
+    __builtin_prefetch(&entries_[entries_[last].successor]);
+    return &entries_[last];
+  }
 
   const Entry* Find(NodeId from, std::uint64_t step_key) const {
     return Named(ChildOf(from, step_key));
@@ -45,7 +61,7 @@ class PathTrie {
     if (slot == 0) {
       const std::uint32_t count = size();
       if (count == kMaxEdges) return nullptr;
-      entries_[count] = {name, born, edge};
+      entries_[count] = {name, born, edge, 0};
       slot = count + 1;
       size_.store(count + 1, std::memory_order_release);
     }

@@ -46,7 +46,12 @@ long HoldReply(File& file, const Call& call, const Buffer& data) {
   const std::int64_t cost =
       static_cast<std::int64_t>(size) + (file.tcp ? kTcpOverhead : kPacketOverhead);
   file.send_credit -= cost;
-  if (file.replied || file.shut || !file.stream_socket || size == 0 || size > kLargestReply ||
+  if (file.replied) file.unheld_replies = kUnheldAfterPieces;
+  if (file.unheld_replies > 0) {
+    --file.unheld_replies;
+    return 0;
+  }
+  if (file.shut || !file.stream_socket || size == 0 || size > kLargestReply ||
       ThisLane().borrowed || (file.ready & (POLLHUP | POLLERR | POLLRDHUP | POLLOUT)) != POLLOUT ||
       state.admissions < state.defer_replies_from) {
     return 0;

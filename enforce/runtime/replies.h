@@ -7,6 +7,9 @@
 
 namespace samerun::agent {
 
+// Holding gains nothing for a reply that comes in several sends.
+inline constexpr std::uint32_t kUnheldAfterPieces = 16;
+
 // Copies the data of a send on a connection, and returns its length; or 0, and the caller sends it.
 // A reply is held only if the socket's buffer is known to have room for it.
 long HoldReply(File& file, const Call& call, const Buffer& data);

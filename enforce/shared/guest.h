@@ -71,7 +71,8 @@ struct File {
   bool unsure;          // POLLIN in `ready` was not confirmed since a read.
   bool arrived;         // It has input that waits for the next window.
   Link<File> arrival;
-  std::int64_t send_credit;  // Bytes that surely fit into the send buffer.
+  std::uint32_t unheld_replies;  // So many more are sent at once, since the last was in pieces.
+  std::int64_t send_credit;      // Bytes that surely fit into the send buffer.
 
   SignalSet signals;  // A signalfd's.
   int names_thread;   // It stands in for the `comm` file of the thread with this tid.

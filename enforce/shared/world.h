@@ -151,8 +151,9 @@ inline std::uint64_t StampOf(const struct stat& status) {
              Mix(status.st_size, status.st_ctim.tv_sec * kSecond + status.st_ctim.tv_nsec));
 }
 // A file that was just changed can change again within the resolution of its timestamps.
-inline bool IsSettled(const struct stat& status, time_t now) {
-  return now > status.st_ctim.tv_sec + 1;
+inline bool IsSettled(const struct stat& status, std::int64_t now) {
+  const std::int64_t resolution = status.st_ctim.tv_nsec == 0 ? 2 * kSecond : 20 * kMillisecond;
+  return now > status.st_ctim.tv_sec * kSecond + status.st_ctim.tv_nsec + resolution;
 }
 
 struct KnownFile {

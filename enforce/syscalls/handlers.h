@@ -23,7 +23,7 @@ Handler EpollCreate, EpollControl, EpollWait;
 Handler Futex, SetRobustList, GetRobustList;
 // memory.cc
 Handler Mmap, Munmap, Mremap, ChangeMemory, Brk, LockAllMemory, Mincore;
-Handler AttachSegment, DetachSegment;
+Handler GetMemoryPolicy, AttachSegment, DetachSegment;
 // process.cc
 Handler Clone, Exec, ExitThread, ExitProcess, Wait4, WaitId;
 // thread.cc

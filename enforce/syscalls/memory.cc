@@ -72,7 +72,7 @@ std::uint32_t IdentifyFile(int fd, const struct stat& status) {
   KnownFile& known = control.known_files[stamp % control.known_files.size()];
   if (known.stamp == stamp) return known.id;
   const auto id = static_cast<std::uint32_t>(Ask(Request::kOpenFile, fd));
-  if (IsSettled(status, LiveClock(CLOCK_REALTIME) / kSecond)) known = {stamp, id};
+  if (IsSettled(status, LiveClock(CLOCK_REALTIME))) known = {stamp, id};
   return id;
 }
 
@@ -214,6 +214,11 @@ long LockAllMemory(const Call& call) {
 
 long Mincore(const Call& call) {
   return PassWith(call.With(3, PageCeiling(call[1]) / kPageSize), {Counted(2, 3)});
+}
+
+long GetMemoryPolicy(const Call& call) {
+  const std::uint64_t words = call[2] == 0 ? 0 : (call[2] + 62) / 64;
+  return PassWith(call.With(5, words), {Struct<int>(0), Counted(1, 5, sizeof(long))});
 }
 
 // A replay shows a segment as zeros at first, so one that an outside process has filled diverges.

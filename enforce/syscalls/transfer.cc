@@ -382,6 +382,7 @@ long Splice(const Call& call) {
   if ((to = PeekFile(to_fd)) != nullptr && to->kind == FileKind::kConnection) {
     to->replied = true;
     to->send_credit = 0;
+    to->unheld_replies = kUnheldAfterPieces;
     if (result == -EAGAIN && (KernelEvents(to_fd) & POLLOUT) == 0)
       to->ready &= ~(POLLOUT | POLLWRNORM);
   } else {

@@ -197,6 +197,7 @@ inline constexpr SyscallSpec kSyscalls[] = {
     {SYS_munlockall, Pass},
     {SYS_mbind, Pass},
     {SYS_set_mempolicy, Pass},
+    {SYS_get_mempolicy, GetMemoryPolicy},
     {SYS_membarrier, Pass},
     {SYS_shmget, Pass},
     {SYS_shmat, AttachSegment},

@@ -101,7 +101,7 @@ std::uint32_t LiveSession::IdentifyFile(const std::string& source, const std::st
   if (recorder_) id = recorder_->AddFile(id, fd.get(), path, module);
   if (module != nullptr) {
     modules_[id] = module;
-    if (IsSettled(status, time(nullptr))) files_by_stamp_[stamp] = id;
+    if (IsSettled(status, time(nullptr) * kSecond)) files_by_stamp_[stamp] = id;
   }
   return id;
 }
