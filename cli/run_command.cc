@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <memory>
+#include <random>
 
 #include "cli/command.h"
 #include "cli/json_output.h"
@@ -14,10 +15,14 @@
 namespace samerun {
 namespace {
 
+constexpr std::uint64_t kNoSeed = UINT64_MAX;
+
 struct Arguments {
   LiveOptions live;
   std::string stats;
   std::uint64_t lanes = 1;
+  bool chaos = false;
+  std::uint64_t seed = kNoSeed;
   bool no_check = false;
 };
 
@@ -32,6 +37,20 @@ void WriteStatsAtEnd(const std::string& path, LiveOptions& options) {
       Say("cannot write " + Printable(path) + ": " + ErrnoText());
     }
   };
+}
+
+void SetUpChaos(Arguments& arguments) {
+  if (!arguments.chaos && arguments.seed != kNoSeed) {
+    throw UserError(Cause{"--seed has no effect without --chaos"},
+                    Remedy{"add --chaos, or leave --seed out"});
+  }
+  if (!arguments.chaos) return;
+  LiveOptions& live = arguments.live;
+  live.chaos = Chaos::Span::kAlways;
+  live.chaos_seed = arguments.seed != kNoSeed ? arguments.seed : std::random_device()();
+  if (arguments.seed == kNoSeed && !live.quiet) {
+    Say("chaos with --seed " + std::to_string(live.chaos_seed));
+  }
 }
 
 std::shared_ptr<Arguments> DeclareShared(Command& command) {
@@ -53,6 +72,7 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
       throw UserError(Cause{"this version runs a guest on one lane only"},
                       Remedy{"leave --lanes out"});
     }
+    SetUpChaos(*arguments);
     if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
     return Launch(arguments->live);
   });
@@ -76,6 +96,8 @@ void DeclareRecord(Command& command) {
   command.Option("--store", live.store, "Follow this schedule store, and add to it");
   command.Flag("--no-check", arguments->no_check,
                "With --store, do not check the recording for races");
+  command.Flag("--chaos", arguments->chaos, "Switch threads at random, to bring out rare bugs");
+  command.Option("--seed", arguments->seed, "Repeat the choices of an earlier run with --chaos");
   command.Flag("--portable", live.portable, "Show the guest no CPU feature past x86-64-v3");
 }
 

@@ -96,7 +96,7 @@ class BookReporter {
       Json entry = {{"from", departure.from},
                     {"to", departure.to},
                     {"steps", departure.steps},
-                    {"blocked", departure.blocked}};
+                    {"blocked", departure.blocked != 0}};
       const auto step = steps_.find(departure.step_key);
       if (step != steps_.end()) entry["step"] = names_.Describe(step->second);
       departures.push_back(std::move(entry));

@@ -20,7 +20,7 @@ class StoredOrder {
 
   // Names the thread that runs after `from`, which is at its step number `steps`, or kNone for the
   // default rule. The order must be active.
-  ThreadId Next(ThreadId from, std::uint64_t steps, std::uint64_t step_key, bool blocked) {
+  ThreadId Next(ThreadId from, std::uint64_t steps, std::uint64_t step_key, std::uint32_t blocked) {
     const Departure& departure = departures_[next_];
     if (departure.from != from || steps < departure.steps) return ThreadId::kNone;
     if (steps > departure.steps || step_key != departure.step_key) {

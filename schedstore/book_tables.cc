@@ -56,15 +56,15 @@ Schedule ReadSchedule(Database& db, BookId book, const Rows& row) {
   schedule.hits = row.Get(3);
   schedule.precondition = {row.Get<std::uint16_t>(4), row.Get<std::uint16_t>(5),
                            row.Get<std::uint32_t>(6), row.Get<std::uint32_t>(7)};
-  schedule.departures =
-      ReadList(db,
-               db.Query("SELECT from_thread, to_thread, steps, step_key, blocked FROM departures"
-                        " WHERE book = ? AND schedule = ? ORDER BY position",
-                        book, schedule.id),
-               kMaxDepartures, [](const Rows& departure) {
-                 return Departure{departure.Get<ThreadId>(0), departure.Get<ThreadId>(1),
-                                  departure.Get(2), departure.Get(3), departure.Get<bool>(4)};
-               });
+  schedule.departures = ReadList(
+      db,
+      db.Query("SELECT from_thread, to_thread, steps, step_key, blocked FROM departures"
+               " WHERE book = ? AND schedule = ? ORDER BY position",
+               book, schedule.id),
+      kMaxDepartures, [](const Rows& departure) {
+        return Departure{departure.Get<ThreadId>(0), departure.Get<ThreadId>(1), departure.Get(2),
+                         departure.Get(3), departure.Get<std::uint32_t>(4)};
+      });
   schedule.accesses =
       ReadList(db,
                db.Query("SELECT module, address FROM accesses WHERE book = ? AND schedule = ?"

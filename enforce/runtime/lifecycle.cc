@@ -104,7 +104,7 @@ void EndThread(int status) {
   ReleaseRobustLocks(self);
   if (self.clear_tid != 0 && GuestPtr<int>(self.clear_tid).Store(0)) WakeFutex(self.clear_tid);
   RetargetSignals(~self.mask);
-  const Thread last = self;
+  Thread last = self;
   RemoveThread(self);
   LeaveForGood(last);
 }

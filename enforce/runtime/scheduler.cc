@@ -9,6 +9,7 @@
 #include "enforce/runtime/files.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/replies.h"
+#include "enforce/runtime/steering.h"
 
 namespace samerun::agent {
 namespace {
@@ -92,23 +93,32 @@ Thread* ThreadWithId(ThreadId id) {
   return nullptr;
 }
 
-// The thread that a policy wants to run after `from`, now runnable; null for the default rule.
-Thread* NextByPolicy(const Thread& from, bool blocked) {
-  if (!state.order.active()) return nullptr;
+Thread* NextByStoredOrder(const Thread& from, std::uint32_t blocked) {
   const ThreadId id = state.order.Next(from.id, from.steps, from.last_step_key, blocked);
   if (id == ThreadId::kNone) return nullptr;
   Thread* next = ThreadWithId(id);
-  if (next != nullptr && next->heap_place != 0) ExpireEarly(*next);
-  if (next == nullptr || next->queue != &state.runnable) {
-    state.order.Abandon();
-    return nullptr;
-  }
-  state.departures.PushBack({from.id, id, from.steps, from.last_step_key, blocked});
+  if (next == nullptr) state.order.Abandon();
   return next;
 }
 
-Thread& NextAfterBlocking(const Thread& from) {
-  Thread* next = NextByPolicy(from, true);
+// The thread that a policy wants to run after `from`, now runnable; null for the default rule.
+// `blocked` is as in a Departure.
+Thread* NextByPolicy(const Thread& from, std::uint32_t blocked) {
+  Thread* next = state.order.active() ? NextByStoredOrder(from, blocked)
+                 : state.steered      ? Steer(from, blocked != 0)
+                                      : nullptr;
+  if (next == nullptr) return nullptr;
+  if (next->heap_place != 0) ExpireEarly(*next);
+  if (next->queue != &state.runnable) {
+    state.order.Abandon();
+    return nullptr;
+  }
+  state.departures.PushBack({from.id, next->id, from.steps, from.last_step_key, blocked});
+  return next;
+}
+
+Thread& NextAfterBlocking(Thread& from) {
+  Thread* next = NextByPolicy(from, ++from.blocks);
   return next != nullptr ? *next : NextByDefaultRule();
 }
 
@@ -116,7 +126,7 @@ Thread& NextAfterBlocking(const Thread& from) {
 void StepAside(Thread* next) {
   PauseCpuClock(Self());
   Enqueue(Self(), state.runnable);
-  RunInstead(next != nullptr ? *next : NextByDefaultRule());
+  RunInstead(next != nullptr ? *next : NextAfterBlocking(Self()));
 }
 
 // The supervisor saw somebody kept waiting, or a recording says that it did.
@@ -173,7 +183,7 @@ WakeReason Block(Wait wait, ThreadQueue* queue, const Deadline& deadline) {
   return self.wake_reason;
 }
 
-void LeaveForGood(const Thread& last) {
+void LeaveForGood(Thread& last) {
   state.current = nullptr;
   StartContext(Dispatch(&NextAfterBlocking(last)));
 }
@@ -229,6 +239,7 @@ void TakeStep(Operation operation, std::uint64_t address, std::uint64_t object) 
   const Step step{SiteAt(address), operation};
   const std::uint64_t key = KeyOf(step);
   ++self.steps;
+  self.blocks = 0;
   self.last_step_key = key;
   self.last_operation = operation;
   self.last_object = object;
@@ -238,7 +249,7 @@ void TakeStep(Operation operation, std::uint64_t address, std::uint64_t object) 
     state.order_digest = Mix(state.order_digest, key + Word(self.id));
     state.matcher.Follow(self.cursor, step, key);
   }
-  if (Thread* next = NextByPolicy(self, false)) StepAside(next);
+  if (Thread* next = NextByPolicy(self, 0)) StepAside(next);
 }
 
 }  // namespace samerun::agent

@@ -17,7 +17,7 @@ void WakeAll(ThreadQueue& queue);
 // Takes a thread out of every queue, for good.
 void Unschedule(Thread& thread);
 // Runs other threads, and never again the one whose stack this is. `last` is a copy of it.
-[[noreturn]] void LeaveForGood(const Thread& last);
+[[noreturn]] void LeaveForGood(Thread& last);
 // Gives the lane of a new process over to the scheduler.
 [[noreturn]] void JoinSchedule();
 

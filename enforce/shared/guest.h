@@ -120,6 +120,7 @@ struct Thread {
   std::uint32_t readings;  // Of clocks, in a row.
 
   std::uint64_t steps;
+  std::uint32_t blocks;  // How often it has blocked or given way since its last step.
   std::uint64_t last_step_key;
   Operation last_operation;
   std::uint64_t last_object;   // The mutex or other object of that step.

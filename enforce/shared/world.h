@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "enforce/search/sampler.h"
 #include "enforce/shared/guest.h"
 #include "enforce/shared/journal_format.h"
 #include "enforce/stored_order.h"
@@ -33,6 +34,9 @@ struct Setup {
   std::int64_t window_timeout;
   bool portable;               // Show the guest no CPU feature past x86-64-v3.
   std::uint64_t vector_state;  // The XSAVE components that belong to a thread.
+  Chaos::Span chaos;
+  Strategy chaos_strategy;
+  std::uint64_t chaos_seed;
 };
 
 // A function of the setup, the schedules and the inputs alone, so it is the same in a replay.
@@ -77,6 +81,9 @@ struct State {
   FixedVector<std::uint64_t, 1024> shared_inodes;  // Files that were mapped with MAP_SHARED.
   std::array<ThreadQueue, 1024> futex_queues;
 
+  bool steered;          // A search policy may choose, where no stored order does.
+  std::int64_t delayed;  // How far that policy has let time jump ahead.
+  Chaos chaos;
   StoredOrder order;
   FixedVector<Departure, kMaxDepartures> departures;  // Those that this run made.
   Heap<Thread, kMaxThreads> timers;

@@ -38,7 +38,7 @@ inline ScheduleId ProgramScheduleId(const std::vector<Departure>& departures) {
   for (const Departure& departure : departures) {
     id = Mix(Mix(id, static_cast<std::uint64_t>(departure.from)),
              static_cast<std::uint64_t>(departure.to));
-    id = Mix(Mix(id, departure.steps * 2 + (departure.blocked ? 1 : 0)), departure.step_key);
+    id = Mix(Mix(Mix(id, departure.steps), departure.blocked), departure.step_key);
   }
   return ScheduleId{id};
 }

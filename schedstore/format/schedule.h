@@ -98,13 +98,14 @@ struct Precondition {
 };
 
 // A place where an order leaves the default rule: when `from` has taken `steps` steps, the last
-// with key `step_key`, `to` runs next. If `blocked`, `from` could not go on at that moment.
+// with key `step_key`, `to` runs next. That is at the step itself if `blocked` is 0, and
+// otherwise when `from` blocks or gives way for that many times since the step.
 struct Departure {
   ThreadId from{};
   ThreadId to{};
   std::uint64_t steps = 0;
   std::uint64_t step_key = 0;
-  bool blocked = false;
+  std::uint32_t blocked = 0;
   friend constexpr bool operator==(const Departure&, const Departure&) = default;
 };
 

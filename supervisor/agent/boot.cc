@@ -41,6 +41,11 @@ void CreateFirstThread() {
     PeekFile(fd)->foreign = true;
     PeekFile(fd)->stream = fd <= 2 ? fd : 0;
   }
+  if (setup.chaos != Chaos::Span::kNever) {
+    state.order.Abandon();
+    state.steered = true;
+    state.chaos.Start(setup.chaos, setup.chaos_seed, setup.chaos_strategy);
+  }
   StartWindowBudget();
 }
 

@@ -63,6 +63,9 @@ Setup InheritedSetup(const LiveOptions& options) {
   setup.window_timeout = options.window_timeout.count();
   setup.portable = options.portable;
   setup.vector_state = AvailableVectorState(options.portable);
+  setup.chaos = options.chaos;
+  setup.chaos_strategy = options.chaos_strategy;
+  setup.chaos_seed = options.chaos_seed;
   return setup;
 }
 

@@ -21,6 +21,14 @@ Learner::Learner(World& world, Book book, const Matcher::Options& options)
     followed_ = *schedule;
     for (const Departure& departure : schedule->departures) world.state.order.Add(departure);
     for (const Site& site : schedule->accesses) sites_.push_back({site, SiteRole::kAccess});
+  } else if (ProgramMiss() == Miss::kBanned && !options.approved_only) {
+    // Every failure counts as a hit of a banned schedule, so this seed has not been tried.
+    std::uint64_t failures = 0;
+    for (const Schedule& banned : book_.schedules) {
+      if (banned.kind == ScheduleKind::kProgram) failures += banned.hits;
+    }
+    world.state.steered = true;
+    world.state.chaos.Start(Chaos::Span::kStartUp, failures);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "enforce/search/sampler.h"
 #include "supervisor/report/stats.h"
 
 namespace samerun {
@@ -24,6 +25,9 @@ struct LiveOptions {
   std::string recording;  // Empty to run without one.
   bool overwrite = false;
   bool portable = false;
+  Chaos::Span chaos = Chaos::Span::kNever;
+  Strategy chaos_strategy = Strategy::kPortfolio;
+  std::uint64_t chaos_seed = 0;
 
   // Called in the supervisor, after the guest has ended and before its parent knows.
   std::function<void(const Stats&)> on_finish;

@@ -31,6 +31,9 @@ void ForEachNumber(Start& start, Visit visit) {
   visit(setup.window_timeout);
   visit(setup.portable);
   visit(setup.vector_state);
+  visit(setup.chaos);
+  visit(setup.chaos_strategy);
+  visit(setup.chaos_seed);
 }
 
 }  // namespace
