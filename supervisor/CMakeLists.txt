@@ -4,4 +4,5 @@ add_subdirectory(agent)
 add_subdirectory(stacks)
 
 samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc replay/*.cc
+  snapshot/*.cc snapshot/x86_64/*.cc
   USES schedstore enforce patch stacks agent_image PkgConfig::SECCOMP)

@@ -170,6 +170,8 @@ struct KnownFile {
 
 // A replay keeps each mapped file at a multiple of this in kFilesFd.
 inline constexpr std::uint64_t kRegionSize = std::uint64_t{1} << 40;
+// Regions below this hold a file as it was copied; those from here on, memory that is shared.
+inline constexpr std::uint64_t kFirstSharedRegion = 1 << 22;
 
 // How the lanes and the supervisor work together. It depends on timing: whatever the agent learns
 // from here goes through the journal before it touches `State`.
@@ -190,6 +192,8 @@ struct Control {
 
   std::uint32_t forking_slot;
   bool fork_shares_memory;
+  bool fork_advised;   // Some process has used MADV_DONTFORK or MADV_WIPEONFORK.
+  bool restorable;     // The replay keeps all shared memory in kFilesFd, where a snapshot finds it.
   int passing_signal;  // The agent sent itself this one, and the supervisor lets it through.
   std::uint64_t fault_address;   // The guest instruction behind the last fault.
   std::uint64_t clock_function;  // The vDSO's clock_gettime in the process that is booting, or 0.

@@ -15,8 +15,6 @@ namespace {
 FixedVector<SharedMapping, 65536> shared_mappings;
 std::uint64_t program_break;
 
-// Regions below this hold a file as it was copied; those from here on, a file that is shared.
-constexpr std::uint64_t kFirstSharedRegion = 1 << 22;
 constexpr std::uint64_t kRegionLimit = 1 << 23;
 
 bool TouchesAgent(std::uint64_t start, std::uint64_t size) {
@@ -129,7 +127,10 @@ void MapRecorded(std::uint64_t start, std::uint64_t size, int protection, std::u
 
 long MapAnonymous(const Call& call) {
   const long start = Pass(call);
-  if (Replaying() && !Failed(start)) {
+  if (control.restorable && !Failed(start) && (call[3] & MAP_TYPE) != MAP_PRIVATE) {
+    const std::uint64_t region = kRegionLimit - 2 - state.anonymous_objects % (kRegionLimit / 8);
+    MapRegion(call.With(5, 0), start, 0, region, false);
+  } else if (Replaying() && !Failed(start)) {
     const int flags = call.Int(3) & (MAP_TYPE | MAP_GROWSDOWN);
     Expect(Raw(SYS_mmap, start, call[1], call[2], flags | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE,
                -1, 0),
@@ -189,6 +190,10 @@ long ChangeMemory(const Call& call) {
   // MADV_FREE leaves it to the kernel whether and when the memory turns to zeros.
   const bool lazy = call.number == SYS_madvise && call.Int(2) == MADV_FREE && Journaling();
   const Call made = lazy ? call.With(2, MADV_DONTNEED) : call;
+  if (call.number == SYS_madvise &&
+      (call.Int(2) == MADV_DONTFORK || call.Int(2) == MADV_WIPEONFORK)) {
+    control.fork_advised = true;
+  }
   const long result = Pass(made);
   // One that ran into a hole has changed the part before it.
   if (Replaying() && (result == 0 || result == -ENOMEM)) Gate(made.number, made.arguments);

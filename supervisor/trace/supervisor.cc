@@ -71,16 +71,35 @@ void Supervisor::Attach(pid_t pid) {
         Cause{"ptrace is forbidden here, or another tracer is attached: " + ErrnoText()},
         Remedy{"run `samerun doctor` to see what forbids it and how to allow it"});
   }
-  auto& tracee = tracees_[pid] = std::make_unique<Tracee>(pid, kFirstProcessSlot);
-  by_slot_[kFirstProcessSlot] = tracee.get();
+  Adopt(std::make_unique<Tracee>(pid, kFirstProcessSlot));
   world_.control.holder = kFirstProcessSlot;
 }
 
+Tracee& Supervisor::Adopt(std::unique_ptr<Tracee> tracee) {
+  Tracee& adopted = *tracee;
+  by_slot_[adopted.slot()] = &adopted;
+  tracees_[adopted.pid()] = std::move(tracee);
+  return adopted;
+}
+
 void Supervisor::Run(Session& session) {
+  RunUntilHeld(session);
+  RemoveAll();
+}
+
+void Supervisor::Continue(Tracee& tracee) {
+  held_ = aborted_ = false;
+  if (!tracee.pending_status) tracee.Resume();
+  while (const std::optional<int> status = std::exchange(tracee.pending_status, std::nullopt)) {
+    if (WIFSTOPPED(*status)) OnStop(tracee, *status);
+  }
+}
+
+void Supervisor::RunUntilHeld(Session& session) {
   session_ = &session;
   aborted_ = false;
   const sigset_t set = ChildSignal();
-  for (std::int64_t next_tick = 0; !tracees_.empty() && !aborted_;) {
+  for (std::int64_t next_tick = 0; !tracees_.empty() && !aborted_ && !held_;) {
     const std::int64_t wait = next_tick - MonotonicNow();
     if (wait <= 0) {
       // A lane may have passed the turn to a process just as that was killed.
@@ -91,7 +110,6 @@ void Supervisor::Run(Session& session) {
       sigtimedwait(&set, nullptr, &limit);
     }
   }
-  RemoveAll();
 }
 
 void Supervisor::RemoveAll() {
@@ -203,7 +221,7 @@ void Supervisor::OnStop(Tracee& tracee, int status) {
         signal = tracee.has_agent() ? OnSignal(tracee, info) : info.si_signo;
       }
   }
-  if (!tracee.pending_status && !aborted_) tracee.Resume(signal);
+  if (!tracee.pending_status && !aborted_ && !held_) tracee.Resume(signal);
 }
 
 void Supervisor::OnExec(Tracee& tracee) {
@@ -231,8 +249,7 @@ void Supervisor::OnFork(Tracee& parent) {
   if (ptrace(PTRACE_GETEVENTMSG, parent.pid(), 0, &message) != 0) return;
   const auto pid = static_cast<pid_t>(message);
   const std::uint32_t slot = world_.control.forking_slot % kMaxProcesses;
-  Tracee& child = *(tracees_[pid] = std::make_unique<Tracee>(pid, slot));
-  by_slot_[slot] = &child;
+  Tracee& child = Adopt(std::make_unique<Tracee>(pid, slot));
   parent.children.insert(pid);
   if (early_stops_.erase(pid) == 0) child.AwaitStop();
   child.AttachMemory(world_.control.fork_shares_memory

@@ -30,6 +30,15 @@ class Supervisor {
   void Release();
   // Returns when the last guest process has ended, or after Abort.
   void Run(Session& session);
+  // The same, but it returns after Hold too, and kills nothing. Call Continue on the held tracee
+  // before the next call.
+  void RunUntilHeld(Session& session);
+  // From a session's callback: leaves that tracee stopped.
+  void Hold() { held_ = true; }
+  // Deals with a stopped tracee's `pending_status`, or else resumes it.
+  void Continue(Tracee& tracee);
+  // Takes over a process that is traced already.
+  Tracee& Adopt(std::unique_ptr<Tracee> tracee);
   // Kills the guest and makes Run return.
   void Abort();
   // After an exception from Run: has the first process exit with this status. The others die with
@@ -75,6 +84,7 @@ class Supervisor {
   std::map<pid_t, int> early_stops_;  // Of children whose fork has not been reported yet.
   std::uint64_t stops_ = 0;
   bool aborted_ = false;
+  bool held_ = false;
 };
 
 }  // namespace samerun
