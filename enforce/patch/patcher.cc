@@ -132,6 +132,36 @@ std::optional<std::uint64_t> Patcher::TrampolineAt(std::uint64_t address) const 
   return planted || IsInterior(address) ? std::optional(cell.entry) : std::nullopt;
 }
 
+std::uint64_t Patcher::WorkOf(const Cell& cell) {
+  for (const auto& [kind, stub] : cell.stubs) {
+    if (ReplacesInstruction(kind) && stub.planted) return stub.entry;
+  }
+  return cell.body;
+}
+
+std::optional<std::uint64_t> Patcher::WorkOf(std::uint64_t address) const {
+  const auto cell = cells_.find(address);
+  if (cell == cells_.end() || PatchIn(address, address + 1) == patches_.end()) return std::nullopt;
+  return WorkOf(cell->second);
+}
+
+std::optional<std::uint64_t> Patcher::WorkAt(std::uint64_t pc) const {
+  if (!InArena(pc)) return PatchIn(pc, pc + 1) == patches_.end() ? std::optional(pc) : std::nullopt;
+  // A jump's copy stands for its target, but the link before it does not.
+  const auto cell = cells_.find(GuestAddress(pc - 1).value_or(0));
+  if (cell == cells_.end() || WorkOf(cell->second) != pc) return std::nullopt;
+  return cell->first;
+}
+
+std::vector<std::uint64_t> Patcher::SitesOf(SiteKind kind) const {
+  std::vector<std::uint64_t> addresses;
+  for (const auto& [address, cell] : cells_) {
+    const auto stub = cell.stubs.find(kind);
+    if (stub != cell.stubs.end() && stub->second.planted) addresses.push_back(address);
+  }
+  return addresses;
+}
+
 bool Patcher::InArena(std::uint64_t address) const {
   return std::ranges::any_of(arenas_, [address](const Arena& arena) {
     return arena.start <= address && address < arena.end;
@@ -279,10 +309,7 @@ void Patcher::Relink(StagedMemory& memory, const Cell& cell) const {
   link(cell.exit, place_of(cell.instruction.end()));
   if (cell.taken != 0) link(cell.taken, place_of(cell.instruction.target));
 
-  std::uint64_t next = cell.body;
-  for (const auto& [kind, stub] : cell.stubs) {
-    if (ReplacesInstruction(kind) && stub.planted) next = stub.entry;
-  }
+  std::uint64_t next = WorkOf(cell);
   for (auto stub = cell.stubs.rbegin(); stub != cell.stubs.rend(); ++stub) {
     if (ReplacesInstruction(stub->first)) break;
     link(stub->second.resume, next);

@@ -57,6 +57,13 @@ class Patcher {
   // Where to send a thread that is at a site, or at an interior address, so that it runs the
   // instruction's sites and goes on.
   std::optional<std::uint64_t> TrampolineAt(std::uint64_t address) const;
+  // The same, but past the sites that come before the instruction. Empty if it can run in place.
+  std::optional<std::uint64_t> WorkOf(std::uint64_t address) const;
+  // The guest instruction whose work starts at `pc`, in place or in an arena. Empty if `pc` is at a
+  // patch, a link or a site that comes before one.
+  std::optional<std::uint64_t> WorkAt(std::uint64_t pc) const;
+  // Where sites of this kind are planted, in order.
+  std::vector<std::uint64_t> SitesOf(SiteKind kind) const;
   bool InArena(std::uint64_t address) const;
   // The guest instruction that a pc in our code stands for. Within a stub, rax and rcx may be in
   // the lane's scratch words.
@@ -112,6 +119,8 @@ class Patcher {
   // A `resume` of zero asks for a new link.
   std::optional<Stub> MakeStub(StagedMemory& memory, const SiteRequest& request,
                                std::span<const std::byte> bytes, std::uint64_t resume);
+  // Its relocated copy, or the site that replaces it.
+  static std::uint64_t WorkOf(const Cell& cell);
   void Relink(StagedMemory& memory, const Cell& cell) const;
   void Release(StagedMemory& memory, Cell& cell);
 

@@ -121,6 +121,7 @@ bool Patcher::Router::IsWindow(std::size_t index, Windows allowed) const {
     return listing_->complete || std::ranges::none_of(listing_->instructions, enters);
   }
   if (allowed == Windows::kOneInstruction || !listing_->complete) return false;
+  if (At(index).flow == Flow::kSyscall) return false;  // A signal frame returns to what follows.
   const std::uint64_t end = At(index).address + kJumpSize;
   for (std::size_t i = index; At(i).end() < end;) {
     if (++i == listing_->instructions.size() || listing_->entered[i]) return false;

@@ -88,6 +88,7 @@ void RunHandler(const Fault& fault) {
   const SignalSet old_mask = self.restore_mask ? self.saved_mask : self.mask;
   if (!PushSignalFrame(frame, action, fault, top, old_mask, reported)) DieBySignal(SIGSEGV);
   self.restore_mask = false;
+  control.debugger.signal = signal;
   if ((stack.ss_flags & kAutoDisarm) != 0) stack = {};
   SetMask(self.mask | action.mask | ((action.flags & SA_NODEFER) != 0 ? 0 : SignalBit(signal)));
   if ((action.flags & SA_RESETHAND) != 0) action.handler = SignalAction::kDefault;

@@ -1,6 +1,7 @@
 // What happens when a guest thread enters the agent, and before it leaves.
 #include <utility>
 
+#include "enforce/runtime/debugger.h"
 #include "enforce/runtime/files.h"
 #include "enforce/runtime/helpers.h"
 #include "enforce/runtime/journal.h"
@@ -88,6 +89,7 @@ void BeforeResume(int interrupted) {
     JournalStop();
     Ask(Request::kSeek);
   }
+  if (control.debugger.attached) debugger::BeforeLeaving();
 }
 
 }  // namespace
@@ -98,7 +100,10 @@ extern "C" void samerun_on_site(Frame& frame) {
   frame.pc = site.address;
   frame.resume = site.resume;
   if (kind == SiteKind::kSeek || kind == kStopDetour) {
-    if (kind == SiteKind::kSeek && !IsRecordedStop()) return;
+    if (kind == SiteKind::kSeek && !IsRecordedStop()) {
+      if (control.debugger.attached) debugger::BeforeLeaving();
+      return;
+    }
     if (kind == kStopDetour) JournalStop();
     journal::End();
     frame.resume = frame.pc;
@@ -109,7 +114,10 @@ extern "C" void samerun_on_site(Frame& frame) {
     OnFault(frame);
     return BeforeResume(-1);
   }
-  if (Journaling()) journal::Fold(frame.pc ^ frame.stack_pointer() << 16);
+  if (Journaling()) {
+    if (control.debugger.attached && debugger::Intercepts(frame)) return;
+    journal::Fold(frame.pc ^ frame.stack_pointer() << 16);
+  }
   Point();
   int interrupted = -1;
   switch (kind) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "enforce/search/sampler.h"
+#include "enforce/shared/debugger.h"
 #include "enforce/shared/guest.h"
 #include "enforce/shared/journal_format.h"
 #include "enforce/stored_order.h"
@@ -139,6 +140,7 @@ enum class Request : std::uint32_t {
   kDiverged,      // (Divergence, expected, seen); does not return.
   kKill,          // (process slot)
   kRefused,       // (syscall number): a call that cannot be recorded was answered with ENOSYS.
+  kDebug,         // The running thread is where the debugger wants it.
   kFail,          // (address of text): the agent cannot go on; does not return.
 };
 
@@ -200,6 +202,7 @@ struct Control {
   ModuleInfo module;
   BootImage boot;
   StopRecord stop;
+  Debugger debugger;
 
   std::atomic<std::uint32_t> messages_posted;
   std::atomic<std::uint32_t> messages_taken;

@@ -296,6 +296,7 @@ long TransferAny(File& file, const Transfer& transfer) {
 }
 
 void Echo(int stream, const Transfer& transfer, long size) {
+  if (state.points < control.debugger.muted_before) return;
   ForEachPiece(transfer.data, transfer.call, size,
                [stream](std::uint64_t address, std::uint64_t left) {
                  while (left > 0) {

@@ -11,6 +11,7 @@
 #include "schedstore/recording.h"
 #include "supervisor/live/learner.h"
 #include "supervisor/report/recording_header.h"
+#include "supervisor/snapshot/snapshot.h"
 #include "supervisor/trace/supervisor.h"
 
 namespace samerun {
@@ -50,8 +51,15 @@ class ReplaySession : public Session {
   // Throws UserError that says where the running thread is.
   [[noreturn]] void Diverge(const Tracee& tracee, const std::string& difference);
 
- private:
+  // For a tool that runs the supervisor by itself: starts the first process.
   void StartStub();
+  SharedFiles shared_files() const { return {world_.fd(), files_.get()}; }
+  void Restore(const Snapshot& snapshot) {
+    snapshot.Restore(supervisor_);
+    was_cut_ = false;
+  }
+
+ private:
   void Refill(bool needed);
   void LoadFile(std::uint32_t file, std::uint64_t region);
   void Seek(Tracee& tracee);

@@ -33,6 +33,7 @@ enum class SiteKind : std::uint8_t {
   kSeek,  // Enters only when all of its witnesses hold.
   kAccess,
   kProbe,
+  kBreakpoint,  // Last, so that it is reached after any switch of threads at its instruction.
 };
 
 constexpr bool ReplacesInstruction(SiteKind kind) { return kind <= SiteKind::kRdpid; }
