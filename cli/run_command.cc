@@ -32,8 +32,11 @@ void WriteStatsAtEnd(const std::string& path, LiveOptions& options) {
     throw UserError(Cause{"cannot write " + Printable(path) + ": " + ErrnoText()},
                     Remedy{"give --stats a file in a folder that you can write to"});
   }
-  options.on_finish = [path](const Stats& stats) {
-    if (!(std::ofstream(path) << StatsText(stats) << std::flush)) {
+  // The supervisor may have given up root by the end.
+  const auto file = std::make_shared<std::ofstream>();
+  options.on_start = [path, file] { file->open(path); };
+  options.on_finish = [path, file](const Stats& stats) {
+    if (!(*file << StatsText(stats) << std::flush)) {
       Say("cannot write " + Printable(path) + ": " + ErrnoText());
     }
   };
@@ -60,6 +63,8 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
   command.Flag("--approved-only", live.approved_only,
                "Follow approved schedules alone; count the rest as misses");
   command.Option("--stats", arguments->stats, "Write the run's counts to this file, as JSON");
+  command.Option("--metrics", live.metrics,
+                 "Keep the counts in this file, in Prometheus text format");
   command.Option("--window-size", live.window_size,
                  "Wait for so many clients' requests before opening a window");
   command.Option("--window-timeout", live.window_timeout,

@@ -4,11 +4,9 @@
 
 #include <algorithm>
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <set>
-#include <sstream>
 
 #include "cli/command.h"
 #include "cli/store_report.h"
@@ -19,6 +17,7 @@
 #include "schedstore/store.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
+#include "supervisor/live/launch.h"
 
 namespace samerun {
 namespace {
@@ -45,17 +44,6 @@ std::string Counted(std::size_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string FindOnPath(const std::string& program) {
-  if (program.find('/') != std::string::npos) return program;
-  const char* search_path = std::getenv("PATH");
-  std::istringstream folders(search_path == nullptr ? "/bin:/usr/bin" : search_path);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const fs::path candidate = fs::path(folder) / program;
-    if (access(candidate.c_str(), X_OK) == 0 && fs::is_regular_file(candidate)) return candidate;
-  }
-  throw UserError(Cause{Printable(program) + " is not on PATH"}, Remedy{"give its full path"});
-}
-
 bool NamesAStore(const StoreOptions& options) {
   return !options.store.empty() || !options.program.empty();
 }
@@ -65,7 +53,7 @@ std::string NamedStore(const StoreOptions& options) {
     throw UserError(Cause{"this command works on one store"},
                     Remedy{"pass either --store FILE or --program CMD"});
   }
-  return options.store.empty() ? DefaultStorePath(FindOnPath(options.program)) : options.store;
+  return options.store.empty() ? DefaultStorePath(FindProgram(options.program)) : options.store;
 }
 
 // The named store, or else every default one.

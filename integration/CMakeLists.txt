@@ -56,7 +56,7 @@ target_compile_options(integration_test PRIVATE -O0)
 set_property(SOURCE harness/paths.cc PROPERTY COMPILE_DEFINITIONS
   SAMERUN_BUILD_DIR="${PROJECT_BINARY_DIR}" SAMERUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(integration_test
-  PRIVATE schedstore patch nlohmann_json::nlohmann_json GTest::gtest_main)
+  PRIVATE supervisor nlohmann_json::nlohmann_json GTest::gtest_main)
 add_dependencies(integration_test guests samerun)
 gtest_discover_tests(integration_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES TIMEOUT 600)

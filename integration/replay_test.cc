@@ -1,5 +1,6 @@
 // `samerun record`, `replay` and `show` on small guests and everyday programs.
 #include "integration/harness/families.h"
+#include "supervisor/control/channel.h"
 
 #include <csignal>
 #include <filesystem>
@@ -190,13 +191,6 @@ class ReplayCut : public Replay {
     ASSERT_TRUE(guest_.WaitForOutput("tick 400 ")) << guest_.Err();
   }
 
-  // The supervisor is the tracer of one of the guest's threads.
-  pid_t Supervisor() const {
-    const std::string tasks = "/proc/" + std::to_string(guest_.pid()) + "/task";
-    return std::stoi(
-        RunNatively(Shell("awk '/^TracerPid/ && $2 { print $2 }' " + tasks + "/*/status")).out);
-  }
-
   Outcome ExpectTheBeginningReplays() const {
     const Outcome recorded = guest_.Wait();
     EXPECT_EQ(recorded.signal, SIGKILL);
@@ -216,7 +210,9 @@ TEST_F(ReplayCut, AKilledGuestLeavesARecording) {
 }
 
 TEST_F(ReplayCut, AKilledRecorderLeavesOneThatSaysItWasCut) {
-  ASSERT_EQ(kill(Supervisor(), SIGKILL), 0);
+  const pid_t supervisor = TracerOf(guest_.pid());
+  ASSERT_GT(supervisor, 0);
+  ASSERT_EQ(kill(supervisor, SIGKILL), 0);
   EXPECT_TRUE(Contains(ExpectTheBeginningReplays().err, "cut"));
 }
 

@@ -103,10 +103,12 @@ void AdmitByRealTime(bool wait) {
   std::uint32_t clients =
       wait ? HarvestUntil(first != nullptr ? first->real_due : kNever) : Harvest(0);
   if (wait && clients > 0 && clients < setup.window_size) {
-    const std::int64_t end = ReadClock(CLOCK_MONOTONIC) + setup.window_timeout;
+    const std::int64_t start = ReadClock(CLOCK_MONOTONIC);
+    const std::int64_t end = start + setup.window_timeout;
     for (std::int64_t left = 0; clients < setup.window_size && (left = TimeUntil(end)) > 0;) {
       clients += Harvest(left);
     }
+    if (!Replaying()) control.window_wait += LiveClock(CLOCK_MONOTONIC) - start;
   }
   if (state.timers.top() == nullptr) return;
   const std::int64_t now = ReadClock(CLOCK_MONOTONIC);

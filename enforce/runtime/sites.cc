@@ -1,4 +1,6 @@
 // What happens when a guest thread enters the agent, and before it leaves.
+#include <sys/prctl.h>
+
 #include <utility>
 
 #include "enforce/runtime/debugger.h"
@@ -18,6 +20,15 @@ constexpr std::uint64_t kLoopPasses = 1 << 16;
 constexpr std::int64_t kLoopCost = 100'000;
 constexpr std::uint32_t kReadingsPerYield = 512;
 
+// A setuid program would share the world with the unprivileged processes that started it.
+void ForbidNewPrivilegesUnlessRoot() {
+  std::array<uid_t, 3> users{};
+  Raw(SYS_getresuid, &users[0], &users[1], &users[2]);
+  if (users[0] != 0 && users[1] != 0 && users[2] != 0) {
+    Raw(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  }
+}
+
 long Dispatch(const Call& call) {
   const SyscallSpec* spec = SpecOf(call.number);
   const unsigned traits = spec != nullptr ? spec->traits : 0;
@@ -30,6 +41,7 @@ long Dispatch(const Call& call) {
   }
   if ((traits & kChangesRights) != 0) RetireHelpers();
   const long result = spec->handler(call);
+  if ((traits & kChangesRights) != 0) ForbidNewPrivilegesUnlessRoot();
   return (traits & kReturnsFd) != 0 ? AddDescriptor(result) : result;
 }
 

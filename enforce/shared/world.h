@@ -184,8 +184,9 @@ struct Control {
   std::atomic<bool> hash_wanted;
   std::atomic<bool> idle;
   std::atomic<bool> replies_waiting;
-  std::atomic<bool> may_offload;   // The lane is in a call that can end with kBlocked.
-  std::uint64_t next_async_point;  // In a replay: where the journal's next entry belongs.
+  std::atomic<bool> may_offload;          // The lane is in a call that can end with kBlocked.
+  std::atomic<std::int64_t> window_wait;  // Nanoseconds spent waiting for windows to fill.
+  std::uint64_t next_async_point;         // In a replay: where the journal's next entry belongs.
 
   std::atomic<std::uint32_t> holder;  // The slot of the process whose turn it is.
   bool leaving;                       // The holder is ending its own process, in good order.

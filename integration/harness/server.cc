@@ -30,9 +30,14 @@ Server::Server(const Workspace& space, std::string load)
   OutputOf(Workload("prepare", {directory_}));
 }
 
+Argv Server::Command() const { return Lines(OutputOf(Workload("command", {directory_, port_}))); }
+
+Argv Server::LoadCommand(int seconds, int clients) const {
+  return Workload("load", {port_, std::to_string(seconds), std::to_string(clients)});
+}
+
 void Server::Start(const Argv& wrapper, const Argv& server_flags) {
-  const Argv command = Lines(OutputOf(Workload("command", {directory_, port_})));
-  process_.emplace(wrapper + command + server_flags, space_.Inside({.deadline = kPatience}));
+  process_.emplace(wrapper + Command() + server_flags, space_.Inside({.deadline = kPatience}));
   const Process waiter(Workload("wait", {port_}), StepLaunch());
   (void)Eventually([&] { return !waiter.Running() || !process_->Running(); }, kPatience);
   if (!process_->Running()) Fail("it ended while starting", process_->Wait());
@@ -40,8 +45,7 @@ void Server::Start(const Argv& wrapper, const Argv& server_flags) {
 }
 
 LoadResult Server::Load(int seconds, int clients) const {
-  std::istringstream report(
-      OutputOf(Workload("load", {port_, std::to_string(seconds), std::to_string(clients)})));
+  std::istringstream report(OutputOf(LoadCommand(seconds, clients)));
   LoadResult result;
   std::string p99;
   report >> result.requests_per_second >> p99 >> result.errors;

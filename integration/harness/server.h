@@ -26,6 +26,11 @@ class Server {
   LoadResult Load(int seconds = 1, int clients = 8) const;
   Outcome Stop();
   Outcome Kill();
+  Outcome Wait() const { return process_->Wait(); }
+  pid_t pid() const { return process_->pid(); }
+
+  Argv Command() const;
+  Argv LoadCommand(int seconds, int clients) const;
 
   // Commands that send something to the server and print its answer.
   Argv SqlClient(const std::string& statements) const;

@@ -135,6 +135,7 @@ bool Exchange(int link, const T& mine, T& theirs) {
       supervisor->Release();
       throw;
     }
+    if (options.on_start) options.on_start();
     send(link.get(), &setup.pid, sizeof setup.pid, MSG_NOSIGNAL);
     link = {};
     supervisor->Run(*session);

@@ -37,6 +37,23 @@ void Learner::NoteModule(const Module& module) {
   modules_.try_emplace(module.id(), ModuleRecord{module.id(), module.path(), module.build_id()});
 }
 
+void Learner::NoteFailure(ThreadId thread) {
+  const auto threads = world_.state.threads.touched();
+  const auto failed = std::ranges::find(threads, thread, &Thread::id);
+  if (failed != threads.end() && failed->cursor.following == Cursor::Following::kRequest) {
+    failed_paths_.insert(failed->cursor.node);
+  }
+}
+
+bool Learner::Failed(ScheduleId schedule) const {
+  const PathTrie& trie = world_.state.matcher.trie();
+  const std::uint32_t end = failed_paths_.empty() ? 0 : std::min(trie.size(), kMaxEdges);
+  for (std::uint32_t i = 0; i < end; ++i) {
+    if (trie[i].edge.schedule == schedule && failed_paths_.contains(trie[i].edge.from)) return true;
+  }
+  return false;
+}
+
 Book Learner::Collect(std::uint32_t first_edge, bool finished) const {
   const State& state = world_.state;
   const Matcher& matcher = state.matcher;
@@ -55,7 +72,7 @@ Book Learner::Collect(std::uint32_t first_edge, bool finished) const {
     if (schedule.hits == 0) continue;
     book.schedules.push_back({schedule.id,
                               ScheduleKind::kRequest,
-                              Standing::kLearned,
+                              Failed(schedule.id) ? Standing::kBanned : Standing::kLearned,
                               schedule.hits,
                               schedule.precondition,
                               {},

@@ -27,6 +27,9 @@ class Learner {
   // The store will have later runs plant it.
   void NoteSite(const KnownSite& site) { new_sites_.insert(site); }
 
+  // Bans the schedule of the request that this thread is on, once that request has ended.
+  void NoteFailure(ThreadId thread);
+
   enum class Ending { kStillRunning, kPassed, kFailed };
   // What was learned since the last call, for Store::Merge. Until the guest has ended, it may yet
   // turn out to be a server, so a program's paths are held back. Empty if there is only more of
@@ -40,6 +43,7 @@ class Learner {
  private:
   Book Collect(std::uint32_t first_edge, bool finished) const;
   Miss ProgramMiss() const;
+  bool Failed(ScheduleId schedule) const;
 
   World& world_;
   Book book_;
@@ -48,6 +52,7 @@ class Learner {
   std::vector<KnownSite> sites_;
   std::set<KnownSite> new_sites_;
   std::map<ModuleId, ModuleRecord> modules_;
+  std::set<NodeId> failed_paths_;
   std::uint32_t loaded_edges_ = 0;
   std::uint32_t saved_edges_ = 0;
   std::size_t saved_sites_ = 0;

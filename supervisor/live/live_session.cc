@@ -118,6 +118,7 @@ std::vector<SiteRequest> LiveSession::ExtraSites(Tracee&, const MappedModule& ma
 
 void LiveSession::NoteFailure(Report report) {
   Say(FormatReport(report));
+  learner_.NoteFailure(report.thread);
   if (failure_.kind.empty() || supervisor_.world().control.holder == kFirstProcessSlot) {
     failure_ = std::move(report);
   }
@@ -207,6 +208,7 @@ std::int64_t LiveSession::OnTick() {
     if (now >= next_hash_ && !recorder_->stopped()) supervisor_.world().control.hash_wanted = true;
     recorder_->Tick([this] { return Progress(); });
   }
+  monitor_.Tick(recorder_ ? &*recorder_ : nullptr);
   return watchdog_.Tick();
 }
 
@@ -240,6 +242,7 @@ void LiveSession::Finish() {
   Save(failed ? Learner::Ending::kFailed : Learner::Ending::kPassed, true);
   if (recorder_) recorder_->Finish(Progress(), learner_.Everything());
   background_.Drain();
+  monitor_.Finish(recorder_ ? &*recorder_ : nullptr);
   const Stats stats = CurrentStats();
   if (!options_.quiet) Say(Summary(stats));
   if (options_.on_finish) options_.on_finish(stats);

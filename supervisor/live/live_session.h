@@ -7,6 +7,7 @@
 #include <set>
 
 #include "schedstore/store.h"
+#include "supervisor/control/monitor.h"
 #include "supervisor/live/background.h"
 #include "supervisor/live/learner.h"
 #include "supervisor/live/options.h"
@@ -46,6 +47,7 @@ class LiveSession : public Session {
   std::optional<Store> store_;
   Learner learner_;
   Watchdog watchdog_;
+  Monitor monitor_{supervisor_, options_.metrics, [this] { return Progress(); }};
   std::optional<Recorder> recorder_;
 
   std::uint32_t last_file_ = 0;

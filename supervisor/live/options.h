@@ -14,7 +14,8 @@ namespace samerun {
 // For `run` and `record`.
 struct LiveOptions {
   std::vector<std::string> command;
-  std::string store;  // Empty for the program's default store.
+  std::string store;    // Empty for the program's default store.
+  std::string metrics;  // A file to keep up to date, or empty.
   bool frozen = false;
   bool approved_only = false;
   bool randomize_addresses = false;
@@ -29,6 +30,8 @@ struct LiveOptions {
   Strategy chaos_strategy = Strategy::kPortfolio;
   std::uint64_t chaos_seed = 0;
 
+  // Called in the supervisor, before the guest starts.
+  std::function<void()> on_start;
   // Called in the supervisor, after the guest has ended and before its parent knows.
   std::function<void(const Stats&)> on_finish;
 };

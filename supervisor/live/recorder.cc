@@ -1,5 +1,6 @@
 #include "supervisor/live/recorder.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <xxhash.h>
@@ -25,7 +26,10 @@ std::shared_ptr<std::vector<std::byte>> ReadAll(int fd, std::uint64_t size) {
 
 Recorder::Recorder(Control& control, const std::string& path, bool overwrite,
                    const RecordingStart& start, const Book& book)
-    : ring_(control.journal), path_(path), writer_(path, overwrite) {
+    : ring_(control.journal),
+      path_(path),
+      writer_(path, overwrite),
+      readable_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   control.mode = Mode::kRecord;
   ring_.limit = JournalRing::kSize;
   writer_.Set(kStartKey, Encode(start));
@@ -89,7 +93,7 @@ void Recorder::DrainUpTo(std::uint64_t position) {
 
 void Recorder::Tick(const std::function<RecordingProgress()>& progress) {
   if (stopped() || background_.busy()) return;
-  if (MonotonicNow() >= next_commit_) {
+  if (MonotonicNow() >= next_commit_ && !held_) {
     next_commit_ = MonotonicNow() + kCommitInterval;
     Post([this, value = Encode(progress())] {
       DrainUpTo(ring_.complete);
@@ -99,6 +103,23 @@ void Recorder::Tick(const std::function<RecordingProgress()>& progress) {
   } else if (ring_.complete > drained_ + JournalRing::kSize / 8) {
     Post([this] { DrainUpTo(ring_.complete); });
   }
+}
+
+bool Recorder::Hold(RecordingProgress progress) {
+  if (std::exchange(held_, true)) return false;
+  held_size_ = 0;
+  progress.cut = kSavedLive;
+  Post([this, value = Encode(progress)] {
+    DrainUpTo(ring_.complete);
+    writer_.Set(kProgressKey, value);
+    writer_.Commit();
+    held_size_ = lseek(readable_.get(), 0, SEEK_END);
+  });
+  return true;
+}
+
+std::optional<std::uint64_t> Recorder::held_size() const {
+  return held_size_ != 0 ? std::optional(held_size_.load()) : std::nullopt;
 }
 
 void Recorder::MakeRoom() {

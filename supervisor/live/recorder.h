@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "enforce/patch/module.h"
@@ -34,6 +35,13 @@ class Recorder {
   void Cut(const std::string& reason);
   void Finish(RecordingProgress progress, const Book& learned);
 
+  // Commits soon, and then not again until Release or Finish, so that the first `held_size` bytes
+  // of the file can be copied. False if it is held already.
+  bool Hold(RecordingProgress progress);
+  std::optional<std::uint64_t> held_size() const;
+  void Release() { held_ = false; }
+  int readable_fd() const { return readable_.get(); }
+
   bool stopped() const { return failed_ || !cut_.empty(); }
   // Bytes of the journal that are not in the file yet.
   std::uint64_t lag() const { return ring_.complete - drained_; }
@@ -45,6 +53,9 @@ class Recorder {
   JournalRing& ring_;
   std::string path_;
   RecordingWriter writer_;
+  UniqueFd readable_;
+  bool held_ = false;
+  std::atomic<std::uint64_t> held_size_ = 0;
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> by_content_;
   std::atomic<std::uint64_t> drained_ = 0;
   std::atomic<bool> failed_ = false;

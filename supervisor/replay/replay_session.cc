@@ -184,7 +184,7 @@ int ReplaySession::Run() {
   }
   ClearProgress();
   // With no status, the recorder was killed, and the guest with it.
-  return progress_.status.value_or(SIGKILL);
+  return progress_.status.value_or(progress_.cut == kSavedLive ? 0 : SIGKILL);
 }
 
 std::shared_ptr<const Module> ReplaySession::ModuleOf(std::uint32_t file) {

@@ -18,6 +18,9 @@ inline constexpr const char* kProgressKey = "progress";
 inline constexpr const char* kInitialBookKey = "book.initial";
 inline constexpr const char* kLearnedBookKey = "book.learned";
 
+// The `cut` of a copy that `samerun save` took.
+inline constexpr const char* kSavedLive = "it was saved while the guest ran";
+
 // Known before the guest runs.
 struct RecordingStart {
   std::vector<std::string> command;

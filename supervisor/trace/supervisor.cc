@@ -1,5 +1,6 @@
 #include "supervisor/trace/supervisor.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/eventfd.h>
 #include <sys/ptrace.h>
@@ -403,8 +404,9 @@ std::uint64_t Supervisor::Serve(Tracee& tracee, Request request,
       tracee.patcher().AddArena(arguments[0], kArenaSize);
       return 0;
     case Request::kOpenFile: {
-      const std::string source =
-          fmt::format("/proc/{}/fd/{}", tracee.pid(), static_cast<int>(arguments[0]));
+      const UniqueFd file =
+          tracee.OpenPart(fmt::format("fd/{}", static_cast<int>(arguments[0])), O_PATH);
+      const std::string source = fmt::format("/proc/self/fd/{}", file.get());
       std::error_code ignored;
       return session_->IdentifyFile(source, std::filesystem::read_symlink(source, ignored));
     }

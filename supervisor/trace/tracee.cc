@@ -16,20 +16,32 @@
 #include "schedstore/support/error.h"
 
 namespace samerun {
+namespace {
+
+PartOpener part_opener;
+
+}  // namespace
+
+void SetPartOpener(PartOpener opener) { part_opener = std::move(opener); }
+
+UniqueFd Tracee::OpenPart(const std::string& part, int flags) const {
+  UniqueFd file(open(fmt::format("/proc/{}/{}", pid_, part).c_str(), flags | O_CLOEXEC));
+  if (file || errno != EACCES || !part_opener) return file;
+  file = part_opener(pid_, part);
+  errno = EACCES;
+  return file;
+}
 
 void Tracee::AttachMemory(std::shared_ptr<Patcher> patcher) {
-  const auto open_part = [this](const char* name, int access) {
-    return UniqueFd(open(fmt::format("/proc/{}/{}", pid_, name).c_str(), access | O_CLOEXEC));
-  };
-  memory_ = open_part("mem", O_RDWR);
+  memory_ = OpenPart("mem", O_RDWR);
   if (!memory_ && errno != ESRCH) {
     throw UserError(
         Cause{fmt::format("cannot open the memory of process {}: {}", pid_, ErrnoText())},
         Remedy{"a program that is unreadable, or forks after making itself undumpable, "
                "needs samerun to run as root"});
   }
-  maps_ = open_part("maps", O_RDONLY);
-  pagemap_ = open_part("pagemap", O_RDONLY);
+  maps_ = OpenPart("maps", O_RDONLY);
+  pagemap_ = OpenPart("pagemap", O_RDONLY);
   patcher_ = std::move(patcher);
 }
 
@@ -47,6 +59,7 @@ void Tracee::ReadPages(std::uint64_t address, std::span<std::byte> pages) const 
   const iovec local{pages.data(), pages.size()};
   const iovec remote{reinterpret_cast<void*>(address), pages.size()};
   const ssize_t done = std::max<ssize_t>(process_vm_readv(pid_, &local, 1, &remote, 1, 0), 0);
+  if (done == 0 && Read(address, pages)) return;
   for (std::size_t offset = PageFloor(done); offset < pages.size(); offset += kPageSize) {
     const auto page = pages.subspan(offset, kPageSize);
     if (!Read(address + offset, page)) std::ranges::fill(page, std::byte{});

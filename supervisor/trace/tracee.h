@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <ctime>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,6 +35,10 @@ struct MapsEntry {
   std::string path;
 };
 
+// Opens "mem", "maps", "pagemap" or "fd/N" of a traced process, once our own rights do not suffice.
+using PartOpener = std::function<UniqueFd(pid_t, const std::string& part)>;
+void SetPartOpener(PartOpener opener);
+
 class Tracee final : public CodeMemory {
  public:
   Tracee(pid_t pid, std::uint32_t slot) : pid_(pid), slot_(slot) {}
@@ -45,6 +50,8 @@ class Tracee final : public CodeMemory {
 
   // After an exec or a fork. What is opened now keeps working after the guest changes its rights.
   void AttachMemory(std::shared_ptr<Patcher> patcher);
+  // Opens a file of its folder in /proc.
+  UniqueFd OpenPart(const std::string& part, int flags) const;
   Patcher& patcher() const { return *patcher_; }
   const std::shared_ptr<Patcher>& shared_patcher() const { return patcher_; }
 

@@ -1,0 +1,78 @@
+// What servers do to their launchers. Particular tests drive these.
+#include <dlfcn.h>
+#include <grp.h>
+#include <sys/prctl.h>
+#include <sys/un.h>
+
+#include "integration/guests/loopback.h"
+
+static void AwaitFile(const char* path) { AWAIT(access(path, F_OK) == 0); }
+
+static void AwaitTerm(void) {
+  Handle(SIGTERM, CountSignal, 0);
+  printf("ready %d\n", getpid());
+  AWAIT(signals_counted > 0);
+}
+
+// Stands in for systemd: prints the pid that sent a message to the socket "notify", and the text.
+SCENARIO(manager) {
+  const int fd = MUST(socket(AF_UNIX, SOCK_DGRAM, 0));
+  OK(setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)));
+  OK(bind(fd, &(struct sockaddr_un){AF_UNIX, "notify"}, sizeof(struct sockaddr_un)));
+  puts("listening");
+  for (;;) {
+    char text[256] = {0};
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct ucred))];
+    struct msghdr message = {NULL, 0, &(struct iovec){text, 255}, 1, control, sizeof control, 0};
+    MUST(recvmsg(fd, &message, 0));
+    struct ucred sender;
+    memcpy(&sender, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof sender);
+    printf("%d %s\n", sender.pid, text);
+  }
+}
+
+SCENARIO(family) {
+  const pid_t child = Fork(AwaitTerm);
+  AwaitTerm();
+  CHECK_EQ(Reap(child), 0);
+}
+
+SCENARIO(daemonize) {
+  OK(daemon(1, 1));
+  AwaitTerm();
+}
+
+static void PrintRandom(void) { printf("child %x\n", arc4random()); }
+
+static void ExecEcho(void) { execlp("echo", "echo", "exec works", NULL); }
+
+// Gives up root, and once the file "go" exists, does what needs the supervisor.
+SCENARIO(drop_root) {
+  enum { kNobody = 65534 };
+  OK(setgroups(0, NULL));
+  OK(setgid(kNobody));
+  OK(setuid(kNobody));
+  printf("dropped; no new privileges: %d\n", prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0));
+  AwaitFile("go");
+  CHECK(dlopen("libresolv.so.2", RTLD_NOW) != NULL);
+  CHECK_EQ(Reap(Fork(PrintRandom)), 0);
+  CHECK_EQ(Reap(Fork(ExecEcho)), 0);
+}
+
+// fragile PORT: serves one client. The request "boom" takes another lock than the rest, and
+// crashes.
+SCENARIO(fragile) {
+  static pthread_mutex_t usual = PTHREAD_MUTEX_INITIALIZER, rare = PTHREAD_MUTEX_INITIALIZER;
+  const int listener = BindLoopback(SOCK_STREAM, atoi(guest_argv[2]));
+  OK(listen(listener, 1));
+  puts("ready");
+  const int client = MUST(accept(listener, NULL, NULL));
+  for (char request[4]; recv(client, request, 4, MSG_WAITALL) == 4; PutByte(client, '\n')) {
+    if (request[0] == 'b') {
+      OK(pthread_mutex_trylock(&rare));
+      abort();
+    }
+    OK(pthread_mutex_lock(&usual));
+    OK(pthread_mutex_unlock(&usual));
+  }
+}
