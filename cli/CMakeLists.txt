@@ -5,7 +5,7 @@ pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
 
 # Commands register themselves, so their objects are linked whole.
 samerun_library(cli OBJECT SOURCES *.cc trial/*.cc
-  USES supervisor CLI11::CLI11 nlohmann_json::nlohmann_json Boost::headers PkgConfig::TOML)
+  USES supervisor gdb_server CLI11::CLI11 nlohmann_json::nlohmann_json Boost::headers PkgConfig::TOML)
 target_compile_definitions(cli PRIVATE SAMERUN_VERSION="${PROJECT_VERSION}")
 
 add_executable(samerun main/main.cc)

@@ -1,0 +1,157 @@
+// A replay that runs forwards in small or large steps, and always knows its position.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervisor/gdb/position.h"
+#include "supervisor/gdb/x86_64/thread_registers.h"
+#include "supervisor/replay/replay_session.h"
+
+namespace samerun {
+
+// When a run stops: at the first of these.
+struct Goal {
+  StretchStops stretch{};
+  std::optional<Hop> hop{};             // Within the present stretch.
+  std::vector<Trigger> traps{};         // In the debugged process.
+  bool local = false;                   // The traps are in the process that runs now instead.
+  bool logs = false;                    // Sites among the traps do not stop it, but are logged.
+  ThreadId followed = ThreadId::kNone;  // The ends of this thread's stretches are logged.
+  std::int64_t patience = kNever;  // After so many nanoseconds, any position with a name will do.
+  bool interruptible = false;
+};
+
+// A trap that fired, or the end of a followed thread's stretch, which has the trigger kStep.
+// Breakpoints fire at their instruction; the others, at the position after it.
+struct Sighting {
+  Position position;
+  Trigger trigger;
+  ThreadId thread = ThreadId::kNone;  // For a watchpoint.
+};
+
+struct Stop {
+  std::uint64_t progress = 0;        // Along the goal's hop.
+  bool on_hop = false;               // Its trigger fired at this very position.
+  std::optional<Sighting> logged{};  // The last, apart from a breakpoint at this very position.
+  std::optional<Sighting> access{};
+  int signal = 0;     // Its handler starts here. While diverted: a fault.
+  bool lost = false;  // An interrupt stopped it where there is no name for. Restore a snapshot.
+};
+
+// Why the debugged process can go no further.
+struct Ending {
+  int signal = 0;
+  std::optional<int> exit_code{};
+  std::string reason{};  // If it is neither.
+};
+
+class Machine final : public ReplaySession {
+ public:
+  explicit Machine(const ReplayOptions& options);
+  ~Machine() override;
+
+  // Runs to the first instruction.
+  void Start();
+  // Debugs the process that runs now. Until this is called, every process is passed through.
+  void Focus() { focus_slot_ = held_->slot(); }
+  // `poll` is called often. It returns whether the user wants to interrupt, and may throw.
+  void SetPoll(std::function<bool()> poll) { poll_ = std::move(poll); }
+  bool interrupted() const { return interrupted_at_ != kNever; }
+  void ClearInterrupt() { interrupted_at_ = kNever; }
+
+  // Neither may be called after the ending. Step runs one instruction, and stops at the next, in
+  // whichever thread that is. It ignores the breakpoints among the traps.
+  Stop Run(const Goal& goal);
+  Stop Step(const Goal& goal);
+
+  const Position& position() const { return position_; }
+  void Rename(Position same) { position_ = std::move(same); }
+  const std::optional<Ending>& ending() const { return ending_; }
+  // Whether the debugged process, or any if there is none yet, has execed since the last call.
+  bool TakeExec() { return std::exchange(execed_, false); }
+  const State& state() const { return world().state; }
+  // The thread whose turn it is, if that is in the debugged process.
+  ThreadId running() const;
+  std::uint64_t pc() const { return pc_; }
+  Tracee& focus() { return *supervisor().TraceeIn(focus_slot_); }
+  Tracee& holder() { return *held_; }
+  // Those of the debugged process, oldest first.
+  std::vector<const Thread*> Threads() const;
+  ThreadRegisters RegistersOf(const Thread& thread);
+  // Whether one of the goal's traps is a breakpoint at this position.
+  std::optional<Trigger> BreakpointHere(const Goal& goal);
+  static Trigger BreakpointAt(const Tracee& tracee, std::uint64_t address);
+
+  struct Saved {
+    Snapshot snapshot;
+    Position position;
+    std::uint64_t pc;
+  };
+  // Null if no snapshot can be taken here.
+  std::unique_ptr<Saved> Save(const Saved* similar);
+  void Load(const Saved& saved);
+
+  // Leaves the recording, until the next Load: memory may be changed, and positions mean nothing.
+  void Divert() { diverted_ = true; }
+  bool diverted() const { return diverted_; }
+  // While diverted: has Run and Step go on from these registers, in the debugged process.
+  void Impose(const ThreadRegisters& registers);
+  // After such a run.
+  ThreadRegisters ImposedRegisters() const;
+
+  std::vector<SiteRequest> ExtraSites(Tracee& tracee, const MappedModule& mapping) override;
+  std::uint64_t Serve(Tracee& tracee, Request request, const RequestArguments& arguments) override;
+  bool OnSignal(Tracee& tracee, const siginfo_t& info) override;
+  void OnInterrupted(Tracee& tracee) override;
+  std::int64_t OnTick() override;
+
+ private:
+  struct Access {
+    Trigger trigger;
+    ThreadId thread;
+    std::uint64_t stretch;  // kNoLimit for one by the agent.
+  };
+
+  Debugger& shared() const { return world().control.debugger; }
+  void Prepare(const Goal& goal);
+  void PlantProbes(const Goal& goal);
+  void WhileStopped(Tracee& tracee, const std::function<void()>& action);
+  void Hold(Tracee& tracee);
+  void Resume();
+  void Settle(bool moved);
+  void NoteFired(const Tracee& tracee, unsigned fired, bool by_agent);
+  std::optional<Ending> EndingAt(Tracee& tracee, Request request, std::uint64_t argument);
+  Stop Conclude(const Goal& goal, bool stepped);
+  std::optional<Hop> HopToHere(const Goal& goal);
+  void Poll();
+
+  std::function<bool()> poll_;
+  std::uint32_t focus_slot_ = 0;
+  Tracee* held_ = nullptr;  // The one that is stopped.
+  Position position_;
+  std::uint64_t pc_ = 0;
+  std::optional<Ending> ending_;
+  bool execed_ = false;
+  bool diverted_ = false;
+  std::uint64_t furthest_ = 0;  // The latest stretch that has begun.
+  std::int64_t interrupted_at_ = kNever;
+  std::map<pid_t, std::vector<Trigger>> armed_;
+
+  // Of the present run.
+  std::vector<Trigger> probes_;  // In the order of the agent's.
+  std::vector<Access> accesses_;
+  std::uint64_t executed_in_ = kNoLimit;  // The stretch in which a kExecute trigger fired.
+  std::int64_t deadline_ = kNever;
+  bool hop_is_probe_ = false;
+  bool interruptible_ = false;
+  bool lost_ = false;
+  int fault_ = 0;
+};
+
+}  // namespace samerun
