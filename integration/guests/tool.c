@@ -107,3 +107,18 @@ THREAD(AskServer) {
 
 // ask PORT CLIENTS REQUESTS: each client sends that many, with random keys; every fourth adds.
 SCENARIO(ask) { Together(Number(2), AskServer); }
+
+static pthread_mutex_t forks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
+static pthread_barrier_t both_hold_one;
+
+THREAD(LockBoth) {
+  OK(pthread_mutex_lock(&forks[(long)argument]));
+  pthread_barrier_wait(&both_hold_one);
+  OK(pthread_mutex_lock(&forks[1 - (long)argument]));
+  return NULL;
+}
+
+SCENARIO(deadlock) {
+  OK(pthread_barrier_init(&both_hold_one, NULL, 2));
+  Together(2, LockBoth);
+}
