@@ -10,6 +10,7 @@
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "schedstore/support/unique_fd.h"
+#include "supervisor/lanes/lane_planner.h"
 #include "supervisor/live/launch.h"
 
 namespace samerun {
@@ -20,7 +21,7 @@ constexpr std::uint64_t kNoSeed = UINT64_MAX;
 struct Arguments {
   LiveOptions live;
   std::string stats;
-  std::uint64_t lanes = 1;
+
   bool chaos = false;
   std::uint64_t seed = kNoSeed;
   bool no_check = false;
@@ -73,9 +74,9 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
                "Keep address randomization on; addresses are then an input");
   command.Flag("-q,--quiet", live.quiet, "Print no summary at exit");
   command.Action([arguments] {
-    if (arguments->lanes != 1) {
-      throw UserError(Cause{"this version runs a guest on one lane only"},
-                      Remedy{"leave --lanes out"});
+    if (arguments->live.lanes > kMaxLanes) {
+      throw UserError(Cause{"--lanes is too large"},
+                      Remedy{"ask for at most " + std::to_string(kMaxLanes)});
     }
     SetUpChaos(*arguments);
     if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
@@ -90,7 +91,9 @@ void DeclareRun(Command& command) {
   command.Option(
       "--store", arguments->live.store,
       "The schedule store (default: one for each program, under $XDG_STATE_HOME/samerun)");
-  command.Option("--lanes", arguments->lanes, "How many threads may compute at once");
+  command.Option("--lanes", arguments->live.lanes,
+                 "How many threads may compute at once (default: one, or all cores for a program "
+                 "that was checked for races and gains)");
 }
 
 void DeclareRecord(Command& command) {

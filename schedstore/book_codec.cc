@@ -45,6 +45,18 @@ void CodeSchedule(Coder& coder, auto& schedule) {
 }
 
 template <typename Coder>
+void CodeLanePlan(Coder& coder, auto& plan) {
+  coder.List(plan.costs, kMaxStepCosts, [&](auto& cost) {
+    coder.Hash(cost.key);
+    coder.Number(cost.nanoseconds);
+  });
+  coder.List(plan.exits, kMaxStepCosts, [&](auto& site) { CodeSite(coder, site); });
+  coder.List(plan.ordered, kMaxLaneSites, [&](auto& site) { CodeSite(coder, site); });
+  coder.Number(plan.checked);
+  coder.Number(plan.parallel_permille);
+}
+
+template <typename Coder>
 void CodeBook(Coder& coder, auto& book) {
   CodeModule(coder, book.program);
   coder.List(book.modules, kMaxModules, [&](auto& module) { CodeModule(coder, module); });
@@ -104,6 +116,20 @@ std::string EncodeBook(const Book& book) {
   encoder.out.Varint(kCodecVersion);
   CodeBook(encoder, book);
   return encoder.out.Take();
+}
+
+std::string EncodeLanePlan(const LanePlan& plan) {
+  Encoder encoder;
+  CodeLanePlan(encoder, plan);
+  return encoder.out.Take();
+}
+
+LanePlan DecodeLanePlan(std::string_view bytes) {
+  Decoder decoder{ByteReader(bytes, "the store's plan for several lanes")};
+  LanePlan plan;
+  CodeLanePlan(decoder, plan);
+  decoder.in.ExpectEnd();
+  return plan;
 }
 
 Book DecodeBook(std::string_view bytes) {

@@ -12,6 +12,8 @@ inline constexpr std::size_t kMaxModules = 1 << 12;
 inline constexpr std::size_t kMaxKnownSites = 1 << 16;
 inline constexpr std::size_t kMaxAccesses = 1 << 16;  // Of one schedule.
 
+inline constexpr std::size_t kMaxLaneSites = 1 << 20;
+
 inline constexpr ScheduleKind kLastScheduleKind = ScheduleKind::kProgram;
 inline constexpr Standing kLastStanding = Standing::kBanned;
 inline constexpr SiteRole kLastSiteRole = SiteRole::kAccess;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "schedstore/book_codec.h"
 #include "schedstore/book_limits.h"
+#include "schedstore/support/bytes.h"
 #include "schedstore/support/error.h"
 
 namespace samerun {
@@ -20,6 +22,8 @@ constexpr std::string_view kTables[] = {
     " PRIMARY KEY(book, from_node, module, address, operation)) WITHOUT ROWID",
     "CREATE TABLE sites(book INTEGER REFERENCES books ON DELETE CASCADE, module INTEGER,"
     " address INTEGER, role INTEGER, PRIMARY KEY(book, module, address, role)) WITHOUT ROWID",
+    "CREATE TABLE lane_plans(book INTEGER PRIMARY KEY REFERENCES books ON DELETE CASCADE, plan "
+    "BLOB)",
     "CREATE TABLE schedules(book INTEGER REFERENCES books ON DELETE CASCADE, id INTEGER,"
     " kind INTEGER, standing INTEGER, preference INTEGER, hits INTEGER, mask INTEGER,"
     " digest INTEGER, min_length INTEGER, max_length INTEGER, PRIMARY KEY(book, id)) WITHOUT ROWID",
@@ -84,6 +88,23 @@ void InsertUpTo(Database& db, const char* count_sql, BookId book, const std::vec
     if (count >= max) break;
     count += insert(element);
   }
+}
+
+std::optional<LanePlan> ReadLanePlan(Database& db, BookId book) {
+  Rows row = db.Query("SELECT plan FROM lane_plans WHERE book = ?", book);
+  if (!row.Next()) return std::nullopt;
+  return DecodeLanePlan(AsText(row.Blob(0)));
+}
+
+void MergeLanePlan(Database& db, BookId book, const LanePlan& plan) {
+  const std::optional<LanePlan> stored = ReadLanePlan(db, book);
+  // Other costs would give another order.
+  if (stored && (!plan.checked ||
+                 (stored->checked && std::ranges::includes(stored->ordered, plan.ordered)))) {
+    return;
+  }
+  const std::string bytes = EncodeLanePlan(plan);
+  db.Run("INSERT OR REPLACE INTO lane_plans VALUES(?, ?)", book, AsBytes(bytes));
 }
 
 std::set<ScheduleId> StoredSchedules(Database& db, BookId book) {
@@ -219,6 +240,7 @@ std::vector<Store::Entry> ReadBookHeads(Database& db) {
 
 void ReadBook(Database& db, Store::Entry& entry) {
   const BookId id = entry.id;
+  entry.book.lane_plan = ReadLanePlan(db, id);
   entry.book.edges =
       ReadList(db,
                db.Query("SELECT module, address, operation, from_node, to_node, schedule FROM edges"
@@ -272,6 +294,7 @@ void MergeIntoBook(Database& db, BookId book, const Book& delta, MergeSource sou
                return db.Run("INSERT OR IGNORE INTO sites VALUES(?, ?, ?, ?)", book,
                              known.site.module, known.site.offset, known.role);
              });
+  if (delta.lane_plan) MergeLanePlan(db, book, *delta.lane_plan);
   MergeSchedules(db, book, delta.schedules, source);
   MergeEdges(db, book, delta.edges);
 }

@@ -3,7 +3,7 @@ pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 add_subdirectory(agent)
 add_subdirectory(stacks)
 
-samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc replay/*.cc control/*.cc
+samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc lanes/*.cc replay/*.cc control/*.cc
   snapshot/*.cc snapshot/x86_64/*.cc
   USES schedstore enforce patch stacks agent_image PkgConfig::SECCOMP)
 

@@ -7,6 +7,7 @@
 #include "enforce/runtime/files.h"
 #include "enforce/runtime/helpers.h"
 #include "enforce/runtime/journal.h"
+#include "enforce/runtime/lanes.h"
 #include "enforce/runtime/lifecycle.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
@@ -98,7 +99,24 @@ std::uint32_t HarvestUntil(std::int64_t time) {
   return Harvest(TimeUntil(time));
 }
 
+// Waits for the thread that rejoins next from another lane, until `end` at the latest. Input that
+// comes meanwhile goes first, and ties the guest to real time.
+void AwaitRejoin(Thread& thread, std::int64_t end) {
+  const std::uint32_t runnable = state.runnable.size();
+  while (!HasArrived(thread) && TimeUntil(RecallTime(thread)) > 0) {
+    Harvest(TimeUntil(std::min(RecallTime(thread), end)));
+    if (state.runnable.size() != runnable || NextToRejoin() != &thread) return GoByRealTime();
+    if (TimeUntil(end) == 0) return;
+  }
+  Rejoin(thread);
+}
+
 void AdmitByRealTime(bool wait) {
+  if (Thread* away = NextToRejoin(); away != nullptr && (wait || away->due <= LogicalNow())) {
+    const Thread* timer = state.timers.top();
+    AwaitRejoin(*away, timer != nullptr ? timer->real_due : kNever);
+    wait = false;
+  }
   const Thread* first = state.timers.top();
   std::uint32_t clients =
       wait ? HarvestUntil(first != nullptr ? first->real_due : kNever) : Harvest(0);
@@ -140,16 +158,18 @@ void Expire(Thread& thread) {
 // sleeps, computes and uses files runs the same way on a busy machine.
 void AdmitByLogicalTime(bool wait) {
   Harvest(0);
-  if (wait && state.runnable.empty()) {
-    if (Thread* first = state.timers.top()) {
-      Expire(*first);
+  while (!state.real_time) {
+    Thread* timer = state.timers.top();
+    Thread* away = NextToRejoin();
+    Thread* first = away != nullptr && (timer == nullptr || away->due <= timer->due) ? away : timer;
+    const bool idle = wait && state.runnable.empty();
+    if (first == nullptr && idle) HarvestUntil(kNever);
+    if (first == nullptr || (!idle && first->due > LogicalNow())) return;
+    if (first == away) {
+      AwaitRejoin(*away, kNever);
     } else {
-      HarvestUntil(kNever);
+      Expire(*timer);
     }
-  }
-  while (!state.real_time && state.timers.top() != nullptr &&
-         state.timers.top()->due <= LogicalNow()) {
-    Expire(*state.timers.top());
   }
 }
 

@@ -51,6 +51,12 @@ Site SiteAt(std::uint64_t address) {
   return {recent.id, address - recent.bias};
 }
 
+bool InTrampoline(std::uint64_t address) {
+  return InAgent(address) || std::ranges::any_of(arenas, [=](std::uint64_t arena) {
+           return address - arena < kArenaSize;
+         });
+}
+
 void NoteCodeMapped(std::uint32_t file, std::uint64_t start, std::uint64_t end,
                     std::uint64_t offset) {
   EnsureArenaNear(start, end);

@@ -8,6 +8,8 @@
 namespace samerun::agent {
 
 Site SiteAt(std::uint64_t address);
+// Whether the address may be in a trampoline.
+bool InTrampoline(std::uint64_t address);
 // Has the supervisor patch a file's code that was just mapped.
 void NoteCodeMapped(std::uint32_t file, std::uint64_t start, std::uint64_t end,
                     std::uint64_t offset);

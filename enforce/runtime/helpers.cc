@@ -7,12 +7,6 @@
 #include "enforce/runtime/scheduler.h"
 
 namespace samerun::agent {
-namespace {
-
-constexpr std::uint64_t kAreaSize = 4 * kMiB;  // A helper's stack, then its bounce buffer.
-constexpr std::uint64_t kStackSize = 64 * 1024UL;
-constexpr std::uint64_t kMaxHelpers = (kAgentEnd - kHelperAreas) / kAreaSize;
-constexpr std::int64_t kDiskCost = 100'000;  // In logical time.
 
 struct Helper {
   enum Order : std::uint32_t { kNone, kWork, kQuit };
@@ -21,9 +15,17 @@ struct Helper {
   bool mapped;   // Its area is.
   bool claimed;  // A guest thread has yet to collect its result.
   std::uint32_t thread_slot;
+  HelperWork work;  // If null, it makes `call`.
   Call call;
   long result;
 };
+
+namespace {
+
+constexpr std::uint64_t kAreaSize = 4 * kMiB;  // A helper's stack, then its bounce buffer.
+constexpr std::uint64_t kStackSize = 64 * 1024UL;
+constexpr std::uint64_t kMaxHelpers = (kAgentEnd - kHelperAreas) / kAreaSize;
+constexpr std::int64_t kDiskCost = 100'000;  // In logical time.
 
 std::array<Helper, kMaxHelpers> helpers;
 
@@ -38,7 +40,11 @@ void Work(void* argument) {
       Raw(SYS_futex, &helper.order, FUTEX_WAIT_PRIVATE, Helper::kNone, nullptr);
     }
     if (helper.order.exchange(Helper::kNone) == Helper::kQuit) Raw(SYS_exit, 0);
-    helper.result = Gate(helper.call.number, helper.call.arguments);
+    if (helper.work != nullptr) {
+      helper.work(AreaOf(helper) + kStackSize);
+    } else {
+      helper.result = Gate(helper.call.number, helper.call.arguments);
+    }
     control.helper_done[helper.thread_slot] = true;
     const std::uint64_t one = 1;
     Raw(SYS_write, OwnFd(kDoorbellFd), &one, sizeof one);
@@ -57,7 +63,8 @@ bool Start(Helper& helper) {
     if (!helper.mapped) return false;
   }
   // It is born with the lane's mask, and must never take one of the guest's signals.
-  const SignalSet blocked = ~SignalBit(kHelperInterrupt);
+  const SignalSet blocked = ~(SignalBit(kHelperInterrupt) | SignalBit(SIGSEGV) | SignalBit(SIGBUS) |
+                              SignalBit(SIGFPE) | SignalBit(SIGILL) | SignalBit(SIGTRAP));
   const SignalSet none = 0;
   Raw(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, nullptr, sizeof blocked);
   const long tid = StartKernelThread(CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
@@ -99,6 +106,7 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   control.helper_done[state.current_slot] = helper == nullptr;
   if (helper != nullptr) {
     helper->call = bounces ? call.With(output.argument, AreaOf(*helper) + kStackSize) : call;
+    helper->work = nullptr;
     helper->thread_slot = state.current_slot;
     Give(*helper, Helper::kWork);
   }
@@ -119,6 +127,23 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   }
   helper->claimed = false;
   return result;
+}
+
+Helper* StartOnHelper(HelperWork prepare, HelperWork work) {
+  Helper* helper = Claim();
+  control.helper_done[state.current_slot] = helper == nullptr;
+  if (helper == nullptr) return nullptr;
+  prepare(AreaOf(*helper) + kStackSize);
+  helper->work = work;
+  helper->thread_slot = state.current_slot;
+  Give(*helper, Helper::kWork);
+  return helper;
+}
+
+void FinishOnHelper(Helper& helper, HelperWork collect) {
+  Interrupt(helper);
+  collect(AreaOf(helper) + kStackSize);
+  helper.claimed = false;
 }
 
 bool HelperIsDone(const Thread& thread) {

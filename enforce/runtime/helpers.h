@@ -10,6 +10,14 @@ namespace samerun::agent {
 // replay there is no call and the result means nothing.
 long RunOnHelper(const Call& call, Wait wait, const Buffer& output);
 
+// The same for other work, which gets the address of memory of its own. `prepare` and `collect`
+// run on the lane. Null if there is no helper to be had.
+struct Helper;
+using HelperWork = void (*)(std::uint64_t room);
+Helper* StartOnHelper(HelperWork prepare, HelperWork work);
+// Interrupts the work if it has not ended.
+void FinishOnHelper(Helper& helper, HelperWork collect);
+
 // For admission. HelperIsDone is live.
 bool HelperIsDone(const Thread& thread);
 void NoteHelperDone(Thread& thread);

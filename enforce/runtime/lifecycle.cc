@@ -7,6 +7,7 @@
 #include "enforce/runtime/futexes.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
+#include "enforce/runtime/lanes.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
@@ -59,6 +60,10 @@ Thread* NewThread(Process& process) {
 void RemoveThread(Thread& thread) {
   state.matcher.EndRequest(thread.cursor);
   DiscardSignals(*thread.process, &thread, ~SignalSet{0});
+  if (thread.step.away) {
+    --control.threads_away;
+    WakeAll(state.awaiting_lane);
+  }
   Unschedule(thread);
   thread.process->threads.Remove(thread);
   state.threads.Free(thread);
@@ -95,6 +100,8 @@ void BecomeLane(std::uint32_t process_slot, bool borrowed) {
   lane.process = &state.processes[process_slot];
   lane.process_slot = process_slot;
   lane.borrowed = borrowed;
+  lane.on_site =
+      state.lanes > 1 || control.lane_learning.active ? OnSiteWithLanes : samerun_on_site;
   EnterLane(lane);
 }
 

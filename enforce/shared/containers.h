@@ -22,10 +22,14 @@ class List {
   std::uint32_t size() const { return size_; }
   T* front() const { return front_; }
 
-  void PushBack(T& item) {
-    item.*kLink = {back_, nullptr};
-    (back_ != nullptr ? (back_->*kLink).next : front_) = &item;
-    back_ = &item;
+  void PushBack(T& item) { InsertBefore(nullptr, item); }
+
+  // A null `next` is the end.
+  void InsertBefore(T* next, T& item) {
+    T*& previous = next != nullptr ? (next->*kLink).previous : back_;
+    item.*kLink = {previous, next};
+    (previous != nullptr ? (previous->*kLink).next : front_) = &item;
+    previous = &item;
     ++size_;
   }
 

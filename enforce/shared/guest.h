@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdint>
 
+#include "enforce/lanes/step_costs.h"
 #include "enforce/shared/containers.h"
 #include "enforce/shared/layout.h"
 #include "windowing/matcher.h"
@@ -95,6 +96,7 @@ enum class Wait : std::uint8_t {
   kDisk,
   kVfork,
   kStopped,
+  kLane,  // It computes on another lane, or waits for one.
 };
 enum class WakeReason : std::uint8_t { kReady, kTimeout, kSignal };
 
@@ -103,6 +105,15 @@ struct FutexKey {
   std::uint64_t space;
   std::uint64_t offset;
   friend constexpr bool operator==(const FutexKey&, const FutexKey&) = default;
+};
+
+// Kept only with several lanes.
+struct StepInProgress {
+  StepHistory history;
+  std::uint64_t exit;                // Where the thread may leave the turn; 0 for at once.
+  std::uint64_t call_stack_pointer;  // At the entry of the pthread function that it may be in.
+  std::uint64_t time;                // So far, while costs are learned.
+  bool away;
 };
 
 struct Thread {
@@ -150,6 +161,7 @@ struct Thread {
   std::uint64_t clear_tid;
   std::uint64_t robust_list;
   std::array<char, 16> name;
+  StepInProgress step;
   bool has_affinity;
   std::array<std::uint64_t, 16> affinity;
 };

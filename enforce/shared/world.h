@@ -76,6 +76,10 @@ struct State {
   ThreadQueue awaiting_admission;
   ThreadQueue awaiting_helpers;
   ThreadQueue awaiting_children;
+  std::uint32_t lanes;  // 0 or 1 for one.
+  std::uint64_t long_steps;
+  ThreadQueue away;  // On other lanes, in the order in which they rejoin.
+  ThreadQueue awaiting_lane;
   List<File, &File::arrival> arrivals;
   std::array<JournaledClock, 16> clocks;
   FixedVector<File*, 1024> signal_files;
@@ -175,6 +179,15 @@ inline constexpr std::uint64_t kRegionSize = std::uint64_t{1} << 40;
 // Regions below this hold a file as it was copied; those from here on, memory that is shared.
 inline constexpr std::uint64_t kFirstSharedRegion = 1 << 22;
 
+// A run that measures steps has one lane.
+struct LaneLearning {
+  bool active;
+  bool serving;
+  std::uint64_t cycles_per_microsecond;
+  std::uint64_t all_time;
+  std::uint64_t parallel_time;  // In long steps, while another thread could have run.
+};
+
 // How the lanes and the supervisor work together. It depends on timing: whatever the agent learns
 // from here goes through the journal before it touches `State`.
 struct Control {
@@ -211,6 +224,9 @@ struct Control {
 
   std::array<std::atomic<bool>, kMaxThreads> helper_done;
   std::array<std::int64_t, kMaxThreads> cpu_time;
+  std::uint32_t threads_away;  // While there are any, no code may be patched.
+  LaneLearning lane_learning;
+  StepCosts costs;  // Being learned, or else stored and unchanging.
   std::array<KnownFile, 4096> known_files;
   std::array<std::uint64_t, 4096> loaded_regions;
   JournalRing journal;

@@ -7,6 +7,7 @@
 
 #include "enforce/runtime/agent.h"
 #include "enforce/runtime/clock.h"
+#include "enforce/runtime/code_map.h"
 #include "enforce/runtime/kernel.h"
 #include "enforce/x86_64/vector_state.h"
 
@@ -14,6 +15,7 @@ extern "C" {
 #pragma GCC visibility push(hidden)
 void samerun_switch_stack(std::uint64_t* save, std::uint64_t stack_pointer);
 void samerun_first_resume();
+void samerun_resume();
 void samerun_helper_start();
 void samerun_signal_return();
 extern const char samerun_copy_end[], samerun_copy_failed[];
@@ -32,10 +34,10 @@ std::uint64_t ThreadPointer() { return __builtin_ia32_rdfsbase64(); }
 
 // Makes samerun_switch_stack "return" into samerun_first_resume with the stack pointer at the
 // frame.
-void PrepareFirstResume(Context& context) {
+void PrepareFirstResume(Context& context, void (*start)() = samerun_first_resume) {
   constexpr int kSavedRegisters = 6;
   auto* top = reinterpret_cast<std::uint64_t*>(&context);
-  top[-1] = Word(&samerun_first_resume);
+  top[-1] = Word(start);
   context.agent_stack_pointer = Word(top - 1 - kSavedRegisters);
   context.fault_pc = 0;
 }
@@ -47,10 +49,46 @@ void Enter(Context& to, std::uint64_t& save) {
   samerun_switch_stack(&save, to.agent_stack_pointer);
 }
 
+// A helper's memory while it runs a step.
+struct Elsewhere {
+  Lane lane;
+  std::uint64_t helper_stack_pointer;
+  alignas(64) std::array<char, 32 * 1024UL> fault_stack;
+  std::array<char, kPageSize> agent_stack;
+  Context context;
+};
+
+void EnterThroughDetour(Lane& lane, greg_t* registers, const SiteDescriptor& detour) {
+  lane.detour = detour;
+  lane.scratch_rax = registers[REG_RAX];
+  registers[REG_RAX] = static_cast<greg_t>(Word(&lane.detour));
+  registers[REG_RIP] = kSiteEntry;
+}
+
+void EndStepElsewhere(Frame&) {
+  Elsewhere& room = *reinterpret_cast<Elsewhere*>(&ThisLane());
+  room.context.fs_base = ThreadPointer();
+  SaveVectors(room.context.vector_state);
+  samerun_switch_stack(&room.context.agent_stack_pointer, room.helper_stack_pointer);
+}
+
+// Whatever stops a thread on a helper, it goes home. An instruction that trapped runs again there.
+void OnSignalElsewhere(const siginfo_t& info, greg_t* registers) {
+  std::uint64_t pc = registers[REG_RIP];
+  const bool interrupted = info.si_code <= 0;
+  // A trampoline may have registers in this lane's scratch words.
+  if (interrupted && InTrampoline(pc)) return;
+  if (!interrupted && info.si_signo == SIGSYS) pc -= 2;
+  if (info.si_code == SI_KERNEL && info.si_signo == SIGTRAP) pc -= 1;
+  EnterThroughDetour(ThisLane(), registers,
+                     {interrupted ? pc : 0, pc, kRecallDetour, 0, 0, 0, 0, {}});
+}
+
 // Sends a thread that faulted through the same door as one that reached a site.
 void OnSignal(int signal, siginfo_t* info, void* raw_context) {
-  if (signal == kHelperInterrupt) return;
   greg_t* registers = static_cast<ucontext_t*>(raw_context)->uc_mcontext.gregs;
+  if (ThisLane().helps) return OnSignalElsewhere(*info, registers);
+  if (signal == kHelperInterrupt) return;
   const auto pc = Word(registers[REG_RIP]);
   if (pc >= Word(&samerun_copy) && pc < Word(&samerun_copy_end[0])) {
     registers[REG_RIP] = static_cast<greg_t>(Word(&samerun_copy_failed[0]));
@@ -63,10 +101,7 @@ void OnSignal(int signal, siginfo_t* info, void* raw_context) {
   lane.fault.info.si_code = info->si_code;
   lane.fault.info.si_addr =
       Word(info->si_addr) == pc ? reinterpret_cast<void*>(control.fault_address) : info->si_addr;
-  lane.detour = {control.fault_address, pc, kFaultDetour, 0, 0, 0, 0, {}};
-  lane.scratch_rax = registers[REG_RAX];
-  registers[REG_RAX] = static_cast<greg_t>(Word(&lane.detour));
-  registers[REG_RIP] = kSiteEntry;
+  EnterThroughDetour(lane, registers, {control.fault_address, pc, kFaultDetour, 0, 0, 0, 0, {}});
 }
 
 }  // namespace
@@ -127,6 +162,50 @@ void StartContext(Context& to) {
   std::uint64_t unused = 0;
   Enter(to, unused);
   __builtin_unreachable();
+}
+
+void PrepareStepElsewhere(std::uint64_t address) {
+  Elsewhere& room = *reinterpret_cast<Elsewhere*>(address);
+  room.lane.self = &room.lane;
+  room.lane.entry = kSiteEntry;
+  room.lane.countdown = ThisLane().countdown;
+  room.lane.context = &room.context;
+  room.lane.on_site = EndStepElsewhere;
+  room.lane.helps = true;
+  room.context.frame = ThisFrame();
+  room.context.fs_base = ThreadPointer();
+  SaveVectors(room.context.vector_state);
+  PrepareFirstResume(room.context, samerun_resume);
+}
+
+void RunStepElsewhere(std::uint64_t address) {
+  Elsewhere& room = *reinterpret_cast<Elsewhere*>(address);
+  const Lane& home = ThisLane();
+  const stack_t stack{room.fault_stack.data(), 0, room.fault_stack.size()};
+  Raw(SYS_sigaltstack, &stack, nullptr);
+  __builtin_ia32_wrgsbase64(Word(&room.lane));
+  __builtin_ia32_wrfsbase64(room.context.fs_base);
+  LoadVectors(room.context.vector_state);
+  samerun_switch_stack(&room.helper_stack_pointer, room.context.agent_stack_pointer);
+  __builtin_ia32_wrgsbase64(Word(&home));
+  // The memory may next be a buffer.
+  const stack_t none{nullptr, SS_DISABLE, 0};
+  Raw(SYS_sigaltstack, &none, nullptr);
+}
+
+void TakeStepBack(std::uint64_t address) {
+  Elsewhere& room = *reinterpret_cast<Elsewhere*>(address);
+  ThisFrame() = room.context.frame;
+  ThisLane().countdown = room.lane.countdown;
+  ThisLane().detour = room.lane.detour;
+  if (ThisFrame().site == &room.lane.detour) ThisFrame().site = &ThisLane().detour;
+  __builtin_ia32_wrfsbase64(room.context.fs_base);
+  LoadVectors(room.context.vector_state);
+}
+
+void MarkRecalled(Frame& frame) {
+  ThisLane().detour = {0, frame.resume, kRecallDetour, 0, 0, 0, 0, {}};
+  frame.site = &ThisLane().detour;
 }
 
 long StartKernelThread(std::uint64_t flags, std::uint64_t stack_end, int* tid,

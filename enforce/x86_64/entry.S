@@ -4,6 +4,7 @@
   .set LANE_SCRATCH_RAX, 0
   .set LANE_CONTEXT, 32
   .set LANE_JUMP, 48
+  .set LANE_ON_SITE, 56
   .set FRAME_FLAGS, 128
   .set FRAME_RESUME, 136
   .set FRAME_SITE, 144
@@ -52,8 +53,9 @@ site_entry:
   pop qword ptr [rsp + FRAME_FLAGS]
   cld
   mov rdi, rsp
-  call samerun_on_site
-resume:
+  call qword ptr gs:[LANE_ON_SITE]
+  .globl samerun_resume
+samerun_resume:
   mov rax, [rsp + FRAME_RESUME]
   mov gs:[LANE_JUMP], rax
   // popfq is slow, and needed only for the direction flag.
@@ -76,7 +78,7 @@ resume:
 samerun_first_resume:
   mov rdi, rsp
   call samerun_before_resume
-  jmp resume
+  jmp samerun_resume
 
 // The supervisor jumps here after an exec. r12: kWorldFd; r13: the process's slot; the other
 // registers hold the arguments of an mmap that maps the agent's private memory.

@@ -98,10 +98,12 @@ struct Lane {
   Context* context;  // Of the thread that it runs.
   Lane* self;
   std::uint64_t jump;
+  void (*on_site)(Frame&);
   Process* process;
   std::uint32_t process_slot;
   bool borrowed;  // A vfork child's: the rest of the agent's private memory is the parent's.
   bool cycles_trapped;
+  bool helps;  // It is a helper's, and runs one step of a thread.
   // Stands in for a trampoline's descriptor after a fault or a forced stop.
   SiteDescriptor detour;
   Fault fault;
@@ -110,10 +112,13 @@ static_assert(offsetof(Lane, scratch_rax) == kLaneScratchRax &&
               offsetof(Lane, entry) == kLaneEntry &&
               offsetof(Lane, scratch_rcx) == kLaneScratchRcx &&
               offsetof(Lane, countdown) == kLaneCountdown && offsetof(Lane, context) == 32 &&
-              offsetof(Lane, self) == 40 && offsetof(Lane, jump) == 48);
+              offsetof(Lane, self) == 40 && offsetof(Lane, jump) == 48 &&
+              offsetof(Lane, on_site) == 56);
 
 // Kinds of `Lane::detour` that no trampoline has.
 inline constexpr SiteKind kFaultDetour{100};
 inline constexpr SiteKind kStopDetour{101};
+// A thread that was on another lane goes on from here on the first.
+inline constexpr SiteKind kRecallDetour{102};
 
 }  // namespace samerun

@@ -8,6 +8,7 @@
 #include "enforce/shared/guest.h"
 #include "enforce/x86_64/frame.h"
 
+extern "C" void samerun_on_site(samerun::Frame& frame);
 extern "C" bool samerun_copy(void* to, const void* from, std::size_t size);
 
 namespace samerun::agent {
@@ -42,6 +43,9 @@ inline Lane& ThisLane() {
   return *lane;
 }
 
+// 0 if reading the counter would fault.
+inline std::uint64_t Cycles() { return ThisLane().cycles_trapped ? 0 : __builtin_ia32_rdtsc(); }
+
 inline std::uint32_t Checksum(std::uint32_t sum, std::uint64_t value) {
   return __builtin_ia32_crc32di(sum, value);
 }
@@ -66,6 +70,15 @@ void SwitchContext(Context& to);
 [[noreturn]] void StartContext(Context& to);
 // DigestOfVectors() of the running thread.
 std::uint64_t VectorDigest();
+
+// Running a thread's step on a helper, which has `room` bytes at this address to itself.
+// On the first lane, before and after:
+void PrepareStepElsewhere(std::uint64_t room);
+void TakeStepBack(std::uint64_t room);
+// On the helper. Returns when the thread has entered the agent, trapped or been interrupted.
+void RunStepElsewhere(std::uint64_t room);
+// Makes a frame look as if its thread had been recalled before it started.
+void MarkRecalled(Frame& frame);
 
 // Starts a kernel thread with clone() that calls `function(argument)` on the given stack.
 long StartKernelThread(std::uint64_t flags, std::uint64_t stack_end, int* tid,

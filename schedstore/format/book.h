@@ -1,6 +1,7 @@
 // Everything known about one build of one program: what a run loads, and what it hands back.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,12 +25,24 @@ struct Schedule {
   std::vector<Site> accesses;         // The memory accesses that `departures` counts as steps.
 };
 
+// What a run needs to compute on several lanes. It is stored whole, and then stays as it is until
+// a check for races finds more to order.
+struct LanePlan {
+  std::vector<StepCost> costs;
+  std::vector<Site> exits;    // Where threads leave the turn for a long step.
+  std::vector<Site> ordered;  // Racy accesses and contended atomics, sorted.
+  bool checked = false;       // For races.
+  std::uint32_t parallel_permille =
+      0;  // Of the guest's time, in long steps that kept others waiting.
+};
+
 struct Book {
   ModuleRecord program;
   std::vector<ModuleRecord> modules;  // All other code that the guest mapped.
   std::vector<Edge> edges;
   std::vector<Schedule> schedules;
   std::vector<KnownSite> sites;
+  std::optional<LanePlan> lane_plan{};
 };
 
 // A program schedule is named by its content.

@@ -128,9 +128,16 @@ struct KnownSite {
   friend constexpr auto operator<=>(const KnownSite&, const KnownSite&) = default;
 };
 
+// How long a step takes. `key` is a hash of the sites that lead up to it.
+struct StepCost {
+  std::uint64_t key = 0;
+  std::uint64_t nanoseconds = 0;
+};
+
 // What one run can hold, and so what a store keeps for one program.
 inline constexpr std::uint32_t kMaxEdges = 1 << 17;
 inline constexpr std::uint32_t kMaxSchedules = 256;
+inline constexpr std::uint32_t kMaxStepCosts = 1 << 15;
 inline constexpr std::uint32_t kMaxDepartures = 1 << 16;
 
 }  // namespace samerun

@@ -160,6 +160,8 @@ Stats Learner::stats() const {
   stats.preemptions = state.preemptions + state.forced_stops;
   stats.threads = state.last_thread_id;
   stats.points = state.points;
+  stats.lanes = std::max(state.lanes, 1U);
+  stats.long_steps = state.long_steps;
   stats.admissions = state.admissions;
   stats.order = state.order_digest;
   return stats;

@@ -58,7 +58,10 @@ LiveSession::LiveSession(Supervisor& supervisor, const LiveOptions& options,
       next_save_(started_ + kSaveInterval),
       next_hits_(started_ + kHitsInterval),
       next_hash_(started_ + kShortestHashInterval) {
-  if (options.recording.empty()) return;
+  if (options.recording.empty()) {
+    lanes_.Follow(learner_.book().lane_plan, options.lanes, !options.frozen);
+    return;
+  }
   recorder_.emplace(
       supervisor.world().control, options.recording, options.overwrite,
       RecordingStart{options.command, time(nullptr), VisibleCpuFeatures(options.portable),
@@ -113,7 +116,9 @@ std::shared_ptr<const Module> LiveSession::ModuleOf(std::uint32_t file) {
 
 std::vector<SiteRequest> LiveSession::ExtraSites(Tracee&, const MappedModule& mapping) {
   learner_.NoteModule(*mapping.module);
-  return RequestsFor(learner_.sites(), mapping);
+  std::vector<SiteRequest> sites = lanes_.SitesIn(mapping);
+  std::ranges::move(RequestsFor(learner_.sites(), mapping), std::back_inserter(sites));
+  return sites;
 }
 
 void LiveSession::NoteFailure(Report report) {
@@ -181,6 +186,7 @@ void LiveSession::Save(Learner::Ending ending, bool with_hits) {
   std::optional<Book> delta =
       store_ && !options_.frozen ? learner_.TakeDelta(ending, with_hits) : std::nullopt;
   if (!delta) return;
+  if (ending == Learner::Ending::kPassed) delta->lane_plan = lanes_.Learned();
   background_.Post([this, delta = *std::move(delta)] {
     constexpr std::size_t kMostRetries = 256;
     if (unsaved_.size() < kMostRetries) unsaved_.push_back(delta);
@@ -196,7 +202,20 @@ void LiveSession::Save(Learner::Ending ending, bool with_hits) {
   });
 }
 
+void LiveSession::AdviseLanes() {
+  constexpr std::int64_t kLongQueueing = 3 * kSecond;
+  if (advised_lanes_ || watchdog_.queueing_time() < kLongQueueing) return;
+  advised_lanes_ = true;
+  if (options_.quiet || options_.lanes != 0 || recorder_ || UsableCores() == 1 ||
+      (learner_.book().lane_plan && learner_.book().lane_plan->checked)) {
+    return;
+  }
+  Say("threads queue for one lane; to use more, check a typical run for races with `samerun record "
+      "--store STORE -o FILE -- COMMAND`, and run with that store");
+}
+
 std::int64_t LiveSession::OnTick() {
+  AdviseLanes();
   const std::int64_t now = MonotonicNow();
   if (now >= next_save_ && !background_.busy()) {
     next_save_ = now + kSaveInterval;

@@ -8,6 +8,7 @@
 
 #include "schedstore/store.h"
 #include "supervisor/control/monitor.h"
+#include "supervisor/lanes/lane_planner.h"
 #include "supervisor/live/background.h"
 #include "supervisor/live/learner.h"
 #include "supervisor/live/options.h"
@@ -38,6 +39,7 @@ class LiveSession : public Session {
   Book OpenStore(const std::string& program);
   void Save(Learner::Ending ending, bool with_hits);
   void NoteFailure(Report report);
+  void AdviseLanes();
   void Finish();
   Stats CurrentStats() const;
   RecordingProgress Progress() const;
@@ -46,6 +48,7 @@ class LiveSession : public Session {
   const LiveOptions& options_;
   std::optional<Store> store_;
   Learner learner_;
+  LanePlanner lanes_{supervisor_.world()};
   Watchdog watchdog_;
   Monitor monitor_{supervisor_, options_.metrics, [this] { return Progress(); }};
   std::optional<Recorder> recorder_;
@@ -61,6 +64,7 @@ class LiveSession : public Session {
   std::int64_t next_hash_;
   std::optional<int> status_;
   Report failure_;
+  bool advised_lanes_ = false;
   std::vector<Book> unsaved_;  // The background thread's.
   bool store_failed_ = false;  // The same.
   Background background_;

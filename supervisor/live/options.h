@@ -20,6 +20,7 @@ struct LiveOptions {
   bool approved_only = false;
   bool randomize_addresses = false;
   bool quiet = false;
+  std::uint64_t lanes = 0;  // 0 to choose.
   std::uint64_t window_size = 0;
   std::chrono::nanoseconds window_timeout = std::chrono::milliseconds(1);
 

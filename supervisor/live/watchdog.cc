@@ -56,7 +56,8 @@ bool Watchdog::SomebodyWaits(std::int64_t cpu_time) {
 std::int64_t Watchdog::Tick() {
   Control& control = world_.control;
   Tracee* holder = supervisor_.Holder();
-  const bool passed_point = std::exchange(points_, world_.state.points) != points_;
+  const std::uint64_t last_points = std::exchange(points_, world_.state.points);
+  const bool passed_point = last_points != points_;
   const bool opened_window = std::exchange(admissions_, world_.state.admissions) != admissions_;
   if (holder == nullptr || !holder->has_agent()) return kTick;
   const std::int64_t cpu = holder->CpuTime();
@@ -64,6 +65,10 @@ std::int64_t Watchdog::Tick() {
       std::exchange(holder_, holder->pid()) == holder_ ? cpu - holder_cpu_ : 0;
   holder_cpu_ = cpu;
   const bool idle = control.idle;
+  if (!idle && !world_.state.runnable.empty() &&
+      (world_.state.points - last_points) * kLongStep < static_cast<std::uint64_t>(used)) {
+    queueing_time_ += used;
+  }
   without_window_ = opened_window || idle ? 0 : without_window_ + used;
   without_point_ = passed_point || idle ? 0 : without_point_ + used;
   if (without_point_ == 0) {
@@ -147,7 +152,7 @@ void Watchdog::Stop(Tracee& tracee, bool forced) {
   }
   Registers registers(tracee);
   const std::uint64_t pc = registers.pc();
-  const MappedModule* mapping = patcher.ModuleAt(pc);
+  const MappedModule* mapping = world_.control.threads_away == 0 ? patcher.ModuleAt(pc) : nullptr;
   const bool first_time = !world_.state.real_time && world_.control.out_of_patience;
   std::optional<SiteRole> role;
   if (mapping != nullptr && spins) {

@@ -25,6 +25,9 @@ class Watchdog {
   std::int64_t Tick();
   void OnInterrupted(Tracee& tracee);
 
+  // The CPU time of long steps that kept other threads from running.
+  std::int64_t queueing_time() const { return queueing_time_; }
+
  private:
   bool SomebodyWaits(std::int64_t cpu_time);
   void Stop(Tracee& tracee, bool forced);
@@ -46,6 +49,7 @@ class Watchdog {
   std::int64_t overdue_ = 0;
   std::int64_t next_look_ = 0;  // In `without_point_`.
   std::int64_t stop_cost_ = 0;
+  std::int64_t queueing_time_ = 0;
   bool asleep_ = false;
   bool force_ = false;
   std::array<std::uint64_t, 16> last_registers_{};

@@ -25,7 +25,8 @@ struct Stats {
   std::uint64_t threads = 0;  // Ever created.
   std::uint64_t points = 0;
   std::uint64_t admissions = 0;
-  std::uint64_t order = 0;  // A digest of the order of synchronization.
+  std::uint64_t long_steps = 0;  // Taken on other lanes.
+  std::uint64_t order = 0;       // A digest of the order of synchronization.
   std::array<std::uint64_t, kMissNames.size()> misses{};
 };
 
@@ -45,6 +46,7 @@ inline constexpr std::pair<const char*, std::uint64_t Stats::*> kStatsFields[] =
     {"threads_created", &Stats::threads},
     {"points", &Stats::points},
     {"admissions", &Stats::admissions},
+    {"long_steps", &Stats::long_steps},
 };
 
 }  // namespace samerun

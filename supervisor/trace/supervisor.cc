@@ -320,7 +320,8 @@ void Supervisor::OnSyscallTrap(Tracee& tracee) {
   }
   Patcher& patcher = tracee.patcher();
   const bool in_module = patcher.ModuleAt(address) != nullptr;
-  if (in_module && ++tracee.syscall_traps[address] <= kPlantsPerSyscall) {
+  if (in_module && world_.control.threads_away == 0 &&
+      ++tracee.syscall_traps[address] <= kPlantsPerSyscall) {
     patcher.Plant(tracee, {address, SiteKind::kSyscall});
   }
   const auto planted = in_module ? patcher.TrampolineAt(address) : std::nullopt;

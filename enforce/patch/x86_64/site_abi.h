@@ -33,6 +33,9 @@ enum class SiteKind : std::uint8_t {
   kSeek,  // Enters only when all of its witnesses hold.
   kAccess,
   kProbe,
+  // With several lanes. Neither is a point.
+  kAtomic,      // One of the C library's own locked instructions.
+  kExit,        // A thread may go on from here on another lane.
   kBreakpoint,  // Last, so that it is reached after any switch of threads at its instruction.
 };
 

@@ -7,6 +7,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <chrono>
+#include <thread>
+
 #include "enforce/x86_64/features.h"
 #include "schedstore/support/error.h"
 #include "supervisor/trace/shared_world.h"
@@ -137,6 +140,16 @@ std::uint64_t AvailableVectorState(bool portable) {
   std::uint32_t enabled = 0;
   asm volatile("xgetbv" : "=a"(enabled) : "c"(0) : "edx");
   return enabled & (portable ? kUpToAvx : kUpToAvx | kAvx512);
+}
+
+std::uint64_t CyclesPerMicrosecond() {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  const std::uint64_t first = __builtin_ia32_rdtsc();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const std::uint64_t cycles = __builtin_ia32_rdtsc() - first;
+  return std::max<std::uint64_t>(cycles / ((Clock::now() - start) / std::chrono::microseconds(1)),
+                                 1);
 }
 
 void CheckMachine() {

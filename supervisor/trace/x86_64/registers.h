@@ -69,6 +69,8 @@ bool InjectAgent(Tracee& tracee, int image_fd, int world_fd,
 
 // The XSAVE components that this machine has and a context can hold.
 std::uint64_t AvailableVectorState(bool portable);
+// Of the cycle counter, measured over a millisecond.
+std::uint64_t CyclesPerMicrosecond();
 // Throws UserError if this CPU or kernel cannot run the agent.
 void CheckMachine();
 // The names of the CPU features that a guest is shown here.

@@ -1,0 +1,141 @@
+#include "enforce/runtime/lanes.h"
+
+#include <algorithm>
+
+#include "enforce/runtime/code_map.h"
+#include "enforce/runtime/helpers.h"
+#include "enforce/runtime/replies.h"
+#include "enforce/runtime/scheduler.h"
+#include "enforce/runtime/signals.h"
+
+namespace samerun::agent {
+namespace {
+
+// How long a step may overrun, beyond a multiple of its cost, before it is taken for a spin loop.
+constexpr std::int64_t kOverrunFactor = 8;
+constexpr std::int64_t kOverrun = kSecond;
+constexpr std::int64_t kOverrunWithClients = 20 * kMillisecond;
+constexpr std::int64_t kOverrunWithSignal = 50 * kMillisecond;
+
+// The step that this lane is timing.
+std::uint64_t step_started;
+bool others_wait;
+
+void Measure() {
+  if (step_started == 0 || state.current == nullptr) return;
+  LaneLearning& learning = control.lane_learning;
+  const std::uint64_t time =
+      (std::max(Cycles(), step_started) - step_started) * 1000 / learning.cycles_per_microsecond;
+  // A server's start-up says nothing about its requests.
+  if (state.matcher.serving() && !learning.serving) {
+    learning.serving = true;
+    learning.all_time = learning.parallel_time = 0;
+  }
+  learning.all_time += time;
+  if (time >= kLongStep && others_wait) learning.parallel_time += time;
+  Self().step.time += time;
+  step_started = 0;
+}
+
+// Whether the thread is still inside the pthread function that it last entered.
+bool InSyncCall(const Thread& self, Frame& frame) {
+  std::uint64_t word = 0;
+  return frame.stack_pointer() <= self.step.call_stack_pointer &&
+         GuestPtr<std::uint64_t>(self.step.call_stack_pointer).Load(word) && word == self.step.exit;
+}
+
+// A step begins at a site, but its thread keeps the turn until the site's own work is done: past
+// the instruction, or back from the pthread function.
+void BeginStep(Thread& self, Frame& frame, const SiteDescriptor& site) {
+  StepInProgress& step = self.step;
+  const bool is_call = site.kind == SiteKind::kSyncCall;
+  if (!is_call && InSyncCall(self, frame)) return;
+  if (control.lane_learning.active && step.time != 0) {
+    control.costs.Observe(step.history.keys(), step.time,
+                          step.exit != 0 ? SiteAt(step.exit) : Site{});
+  }
+  const bool is_access = site.kind == SiteKind::kAccess || site.kind == SiteKind::kAtomic;
+  step.exit = is_call ? frame.return_address() : is_access ? site.address + site.length : 0;
+  step.call_stack_pointer = is_call ? frame.stack_pointer() : 0;
+  step.time = 0;
+  step.history.Push(KeyOf({SiteAt(is_call ? step.exit : site.address), Operation::kEnd}));
+}
+
+// Returns when the thread has rejoined, with `frame` at the site that it reached.
+void Leave(std::int64_t cost) {
+  Thread& self = Self();
+  while (state.away.size() >= state.lanes) Block(Wait::kLane, &state.awaiting_lane);
+  FlushReplies();
+  self.due = LogicalNow() + cost;
+  self.real_due = LiveClock(CLOCK_MONOTONIC) + kOverrunFactor * cost;
+  ++state.long_steps;
+  ++control.threads_away;
+  self.step.away = true;
+  Helper* helper = StartOnHelper(PrepareStepElsewhere, RunStepElsewhere);
+  // Threads rejoin by logical time, and then in the order in which they left.
+  Thread* later = state.away.front();
+  while (later != nullptr && later->due <= self.due) later = later->in_queue.next;
+  state.away.InsertBefore(later, self);
+  self.queue = &state.away;
+  Block(Wait::kLane);
+  if (helper == nullptr) {
+    MarkRecalled(ThisFrame());
+  } else {
+    FinishOnHelper(*helper, TakeStepBack);
+  }
+  --control.threads_away;
+  self.step.away = false;
+}
+
+}  // namespace
+
+void OnSiteWithLanes(Frame& frame) {
+  Measure();
+  for (;;) {
+    Thread& self = Self();
+    const SiteDescriptor site = *frame.site;
+    const bool is_point = site.kind != SiteKind::kAtomic && site.kind != SiteKind::kExit &&
+                          site.kind != kRecallDetour;
+    const bool at_exit = site.kind == SiteKind::kExit && site.address == self.step.exit;
+    if (site.kind == SiteKind::kExit || site.kind == kRecallDetour) {
+      if (at_exit) self.step.call_stack_pointer = 0;
+    } else if (site.kind != kStopDetour && site.kind != SiteKind::kSeek &&
+               site.kind != kFaultDetour) {
+      BeginStep(self, frame, site);
+    }
+    if (is_point) {
+      samerun_on_site(frame);
+    } else {
+      frame.pc = site.address;
+      frame.resume = site.resume;
+      if (site.kind == kRecallDetour && site.address != 0 && self.signalled) DeliverSignals(-1);
+    }
+    const bool may_leave = at_exit || (is_point && self.step.exit == 0);
+    if (!may_leave || state.lanes < 2 || control.lane_learning.active || state.last_thread_id == 1)
+      break;
+    const std::uint64_t cost = control.costs.Predict(self.step.history.keys());
+    if (cost < kLongStep) break;
+    Leave(static_cast<std::int64_t>(cost));
+  }
+  if (!control.lane_learning.active) return;
+  others_wait = !state.runnable.empty();
+  step_started = Cycles();
+}
+
+bool HasArrived(const Thread& thread) { return HelperIsDone(thread); }
+
+std::int64_t RecallTime(const Thread& thread) {
+  bool signalled = false;
+  for (const Thread& other : state.away) signalled = signalled || other.signalled;
+  return thread.real_due + (state.real_time ? kOverrunWithClients
+                            : signalled     ? kOverrunWithSignal
+                                            : kOverrun);
+}
+
+void Rejoin(Thread& thread) {
+  state.logical_offset += std::max<std::int64_t>(thread.due - LogicalNow(), 0);
+  if (!state.awaiting_lane.empty()) Wake(*state.awaiting_lane.front());
+  Wake(thread);
+}
+
+}  // namespace samerun::agent

@@ -1,0 +1,110 @@
+// Threads that compute for a random time between their shared accesses. Each scenario's output
+// depends on the order of those accesses, and on nothing else.
+#include <sys/random.h>
+
+#include "integration/guests/scenario.h"
+
+enum { kThreads = 4, kRounds = 12 };
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static volatile unsigned long total;
+static _Thread_local uint64_t noise;
+
+// Some 50 to 400 microseconds, different in every run.
+__attribute__((noinline)) static void Compute(void) {
+  noise = noise * 6364136223846793005UL + 1442695040888963407UL;
+  uint64_t value = noise;
+  for (uint64_t left = 40000 + (noise >> 33) % 280000; left > 0; --left) {
+    value = value * 31 + left;
+    __asm__ volatile("" : "+r"(value));
+  }
+}
+
+static void (*touch)(long who);
+
+THREAD(Work) {
+  CHECK_EQ(getrandom(&noise, sizeof noise, 0), sizeof noise);
+  for (int i = 0; i < kRounds; ++i) {
+    Compute();
+    touch((long)argument);
+  }
+  return NULL;
+}
+
+#define PARALLEL(name, result)        \
+  static void Touch_##name(long who); \
+  SCENARIO(name) {                    \
+    touch = Touch_##name;             \
+    Together(kThreads, Work);         \
+    printf("%lu\n", (result));        \
+  }                                   \
+  static void Touch_##name(__attribute__((unused)) long who)
+
+static void Stir(volatile unsigned long* value, long who) { *value = *value * 31 + who + 1; }
+
+// Ordered by synchronization alone.
+
+PARALLEL(ordered_by_mutex, total) {
+  OK(pthread_mutex_lock(&mutex));
+  Stir(&total, who);
+  OK(pthread_mutex_unlock(&mutex));
+}
+
+PARALLEL(ordered_by_stdio, total) { printf("%ld", who); }
+
+PARALLEL(ordered_by_write, total) { CHECK_EQ(write(STDOUT_FILENO, "abcd" + who, 1), 1); }
+
+// Ordered only if the store knows their races.
+
+PARALLEL(racy_global, total) { Stir(&total, who); }
+
+PARALLEL(racy_thousands, total) {
+  for (int i = 0; i < 200; ++i) Stir(&total, who);
+}
+
+static unsigned long* heap;
+__attribute__((constructor)) static void AllocateHeap(void) { heap = calloc(64, sizeof *heap); }
+
+PARALLEL(racy_heap, heap[17]) { Stir(&heap[17], who); }
+
+static volatile char trail[kThreads * kRounds];
+static volatile int trail_length;
+
+static unsigned long TrailDigest(void) {
+  unsigned long digest = 0;
+  for (int i = 0; i < trail_length; ++i) Stir(&digest, trail[i]);
+  return digest;
+}
+
+PARALLEL(racy_append, TrailDigest()) { trail[trail_length++ % sizeof trail] = (char)who; }
+
+static volatile long last_writer;
+
+PARALLEL(racy_check_then_act, total) {
+  const long before = last_writer;
+  last_writer = who;
+  OK(pthread_mutex_lock(&mutex));
+  total += (before + 1) * (who + 7) * (before + who * who);
+  OK(pthread_mutex_unlock(&mutex));
+}
+
+static atomic_ulong tickets;
+
+PARALLEL(racy_atomic_tickets, total) {
+  const unsigned long ticket = tickets++;
+  OK(pthread_mutex_lock(&mutex));
+  total += ticket * ticket * (who + 1);
+  OK(pthread_mutex_unlock(&mutex));
+}
+
+static char message[32];
+
+PARALLEL(racy_memcpy, total) {
+  char copy[sizeof message];
+  volatile size_t size = sizeof message;
+  memcpy(copy, message, size);
+  const long before = copy[0];
+  memset(message, (int)who, size);
+  OK(pthread_mutex_lock(&mutex));
+  total += (before + 1) * (who + 7) * (before + who * who);
+  OK(pthread_mutex_unlock(&mutex));
+}
