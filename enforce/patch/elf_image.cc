@@ -124,7 +124,7 @@ std::string_view ElfImage::DynamicString(std::int64_t tag) const {
   return entry == entries.end() ? "" : String(dynamic->sh_link, entry->d_un.d_val);
 }
 
-std::vector<FunctionSymbol> ElfImage::Functions() const {
+std::vector<FunctionSymbol> ElfImage::Functions(int symbol_type) const {
   std::vector<FunctionSymbol> functions;
   for (const Elf64_Word type : {SHT_DYNSYM, SHT_SYMTAB}) {
     const auto table = std::ranges::find(sections_, type, &Elf64_Shdr::sh_type);
@@ -136,7 +136,7 @@ std::vector<FunctionSymbol> ElfImage::Functions() const {
     const auto symbols = Table<Elf64_Sym>(*table);
     for (std::size_t i = 0; i < symbols.size(); ++i) {
       const Elf64_Sym& symbol = symbols[i];
-      if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
+      if (ELF64_ST_TYPE(symbol.st_info) != symbol_type || symbol.st_shndx == SHN_UNDEF) continue;
       functions.push_back({String(table->sh_link, symbol.st_name), symbol.st_value, symbol.st_size,
                            i < versions.size() && (versions[i] & kHiddenVersion) != 0});
     }

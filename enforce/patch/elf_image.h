@@ -44,8 +44,8 @@ class ElfImage {
   std::span<const std::byte> BuildId() const;
   // The string of the first dynamic entry with this tag, such as DT_SONAME.
   std::string_view DynamicString(std::int64_t tag) const;
-  // The functions that .dynsym and .symtab define.
-  std::vector<FunctionSymbol> Functions() const;
+  // The functions that .dynsym and .symtab define; with STT_GNU_IFUNC, those that choose one.
+  std::vector<FunctionSymbol> Functions(int symbol_type = STT_FUNC) const;
 
  private:
   template <typename T>

@@ -162,6 +162,17 @@ std::vector<std::uint64_t> Patcher::SitesOf(SiteKind kind) const {
   return addresses;
 }
 
+std::vector<SiteRequest> Patcher::SitesAt(std::uint64_t address) const {
+  std::vector<SiteRequest> sites;
+  const auto found = cells_.find(address);
+  if (found == cells_.end()) return sites;
+  for (const auto& [_, stub] : found->second.stubs) {
+    if (stub.planted) sites.push_back(stub.request);
+  }
+  std::ranges::stable_partition(sites, [](auto& site) { return !ReplacesInstruction(site.kind); });
+  return sites;
+}
+
 bool Patcher::InArena(std::uint64_t address) const {
   return std::ranges::any_of(arenas_, [address](const Arena& arena) {
     return arena.start <= address && address < arena.end;

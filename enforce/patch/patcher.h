@@ -64,6 +64,8 @@ class Patcher {
   std::optional<std::uint64_t> WorkAt(std::uint64_t pc) const;
   // Where sites of this kind are planted, in order.
   std::vector<std::uint64_t> SitesOf(SiteKind kind) const;
+  // The sites of one instruction, in the order in which they fire.
+  std::vector<SiteRequest> SitesAt(std::uint64_t address) const;
   bool InArena(std::uint64_t address) const;
   // The guest instruction that a pc in our code stands for. Within a stub, rax and rcx may be in
   // the lane's scratch words.

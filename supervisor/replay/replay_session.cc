@@ -264,7 +264,8 @@ bool ReplaySession::Arrived(Tracee& tracee) {
   const StopRecord stop = world_->control.stop;
   const auto frame =
       tracee.Load(TraceePtr<Frame>{ContextAddress(world_->state.current_slot % kMaxThreads)});
-  if (!frame || frame->registers != stop.registers || HashMemory(tracee) != stop.memory_hash)
+  if (!frame || frame->registers != stop.registers ||
+      HashMemory(tracee, MappingsOf(tracee)) != stop.memory_hash)
     return false;
   tracee.patcher().Unplant(tracee, stop.pc, SiteKind::kSeek);
   if (stop.planted != 0)
@@ -282,7 +283,7 @@ std::uint64_t ReplaySession::Serve(Tracee& tracee, Request request,
       LoadFile(arguments[0], arguments[1]);
       return 0;
     case Request::kHashMemory:
-      return HashMemory(tracee);
+      return HashMemory(tracee, MappingsOf(tracee));
     case Request::kSeek:
       Seek(tracee);
       return 0;
@@ -320,12 +321,12 @@ std::int64_t ReplaySession::OnTick() {
     progress_shown_ = true;
   }
   // No step can take many times longer than the whole recorded run did.
-  constexpr std::int64_t kSlowdown = 50;
+  const std::int64_t slowdown = world_->control.observing == Observing::kNothing ? 50 : 2000;
   if (const Tracee* holder = supervisor_.Holder()) {
     const std::int64_t cpu = holder->CpuTime();
     if (std::exchange(last_position_, Mix(cursor, holder->pid())) != last_position_)
       cpu_at_last_position_ = cpu;
-    if ((cpu - cpu_at_last_position_) / kSlowdown > progress_.duration + kSecond) {
+    if ((cpu - cpu_at_last_position_) / slowdown > progress_.duration + kSecond) {
       Diverge(*holder,
               "expected it to ask for input, but saw it run on for far longer than was recorded");
     }

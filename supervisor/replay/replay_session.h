@@ -48,6 +48,8 @@ class ReplaySession : public Session {
   World& world() const { return *world_; }
   Supervisor& supervisor() { return supervisor_; }
   RecordingReader& recording() { return recording_; }
+  // The process's mappings, with the rights that the guest has given them.
+  virtual std::vector<MapsEntry> MappingsOf(const Tracee& tracee) const { return tracee.Maps(); }
   // Throws UserError that says where the running thread is.
   [[noreturn]] void Diverge(const Tracee& tracee, const std::string& difference);
 

@@ -40,11 +40,11 @@ bool IsGuestData(const MapsEntry& mapping) {
   return (mapping.protection & PROT_WRITE) != 0 && !InAgent(mapping.start);
 }
 
-std::uint64_t HashMemory(const Tracee& tracee) {
+std::uint64_t HashMemory(const Tracee& tracee, const std::vector<MapsEntry>& mappings) {
   static constexpr std::array<std::byte, kPageSize> kZeros{};
   std::uint64_t sum = 0;
   std::array<std::byte, kPageSize> unpatched{};
-  for (const MapsEntry& mapping : tracee.Maps()) {
+  for (const MapsEntry& mapping : mappings) {
     if (!IsGuestData(mapping)) continue;
     ForEachUsedPage(tracee, mapping, [&](std::uint64_t address, std::span<const std::byte> page) {
       if ((mapping.protection & PROT_EXEC) != 0) {

@@ -18,6 +18,7 @@ void ForEachUsedPage(const Tracee& tracee, const MapsEntry& mapping, const PageV
 bool IsGuestData(const MapsEntry& mapping);
 
 // Depends on content and addresses alone, not on how the memory is mapped or what is resident.
-std::uint64_t HashMemory(const Tracee& tracee);
+std::uint64_t HashMemory(const Tracee& tracee, const std::vector<MapsEntry>& mappings);
+inline std::uint64_t HashMemory(const Tracee& tracee) { return HashMemory(tracee, tracee.Maps()); }
 
 }  // namespace samerun
