@@ -66,6 +66,7 @@ class BookReporter {
                  {"kind", is_program ? "program" : "request"},
                  {"standing", kStandings[static_cast<int>(schedule.standing)]},
                  {"hits", schedule.hits},
+                 {"checked", std::ranges::count(book_.checked, schedule.id) != 0},
                  {"path_count", paths_.CountPaths(schedule)}};
     if (is_program) {
       json["followed"] = &schedule == ChooseProgramSchedule(book_, /*approved_only=*/false);
@@ -75,6 +76,18 @@ class BookReporter {
     }
     if (options_.explain) Explain(schedule, json);
     return json;
+  }
+
+  Json DescribeRaces() {
+    Json races = Json::array();
+    for (const KnownRace& race : book_.races) {
+      races.push_back({{"variable", Printable(race.variable)},
+                       {"hand_off", race.hand_off},
+                       {"sites",
+                        {names_.Describe({race.first, Operation::kAccess}),
+                         names_.Describe({race.second, Operation::kAccess})}}});
+    }
+    return races;
   }
 
  private:
@@ -145,7 +158,10 @@ Json Report(const std::vector<StoredBook>& books, const StoreReportOptions& opti
                      {"build_id", Printable(book.program.build_id)},
                      {"modules", book.modules.size()},
                      {"edges", book.edges.size()},
-                     {"sites", book.sites.size()}});
+                     {"sites", book.sites.size()},
+                     {"race_count", book.races.size()},
+                     {"contended_atomics", book.atomics.size()}});
+    if (options.explain) heads.back()["races"] = reporter.DescribeRaces();
   }
   return {{"books", std::move(heads)}, {"schedules", std::move(schedules)}};
 }
@@ -201,6 +217,19 @@ std::string Explanation(const Json& schedule) {
   return text + Omitted(schedule.at("paths"), schedule.at("path_count"), "paths");
 }
 
+std::string Races(const Json& book, std::size_t checked) {
+  if (checked == 0 && book.at("race_count") == 0) return "";
+  std::string text =
+      fmt::format("  schedules checked for races: {}; races: {}; contended atomics: {}\n", checked,
+                  Field(book, "race_count"), Field(book, "contended_atomics"));
+  for (const Json& race : book.value("races", Json::array())) {
+    text += fmt::format("    {} on {}\n", race.at("hand_off") == true ? "flag hand-off" : "race",
+                        Field(race, "variable"));
+    for (const Json& site : race.at("sites")) text += "      " + StepText(site) + "\n";
+  }
+  return text;
+}
+
 std::string AsText(const Json& report) {
   constexpr const char* kRow = "  {:<16}  {:<7}  {:<8}  {:>10}  {:>6}  {}\n";
   std::string text;
@@ -210,13 +239,16 @@ std::string AsText(const Json& report) {
                         Field(book, "build_id"), Field(book, "store"));
     text +=
         fmt::format(kRow, "SCHEDULE", "KIND", "STANDING", "HITS", "PATHS", "PRECONDITION OR ORDER");
+    std::size_t checked = 0;
     for (const Json& schedule : report.at("schedules")) {
       if (schedule.at("book") != index) continue;
+      if (schedule.at("checked") == true) ++checked;
       text += fmt::format(kRow, Field(schedule, "id"), Field(schedule, "kind"),
                           Field(schedule, "standing"), Field(schedule, "hits"),
                           Field(schedule, "path_count"), Condition(schedule));
       if (schedule.contains("paths")) text += Explanation(schedule);
     }
+    text += Races(book, checked);
     ++index;
   }
   return text.empty() ? "no schedules are stored\n" : text;

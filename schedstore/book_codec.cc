@@ -72,6 +72,14 @@ void CodeBook(Coder& coder, auto& book) {
     CodeSite(coder, known.site);
     coder.Enum(known.role, kLastSiteRole);
   });
+  coder.List(book.races, kMaxRaces, [&](auto& race) {
+    CodeSite(coder, race.first);
+    CodeSite(coder, race.second);
+    coder.Text(race.variable);
+    coder.Number(race.hand_off);
+  });
+  coder.List(book.atomics, kMaxKnownSites, [&](auto& site) { CodeSite(coder, site); });
+  coder.List(book.checked, kMaxChecked, [&](auto& schedule) { coder.Hash(schedule); });
 }
 
 struct Encoder {

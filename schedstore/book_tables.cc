@@ -34,6 +34,14 @@ constexpr std::string_view kTables[] = {
     "CREATE TABLE accesses(book INTEGER, schedule INTEGER, position INTEGER, module INTEGER,"
     " address INTEGER, PRIMARY KEY(book, schedule, position),"
     " FOREIGN KEY(book, schedule) REFERENCES schedules ON DELETE CASCADE) WITHOUT ROWID",
+    "CREATE TABLE races(book INTEGER REFERENCES books ON DELETE CASCADE, module INTEGER,"
+    " address INTEGER, other_module INTEGER, other_address INTEGER, variable TEXT,"
+    " hand_off INTEGER, PRIMARY KEY(book, module, address, other_module, other_address))"
+    " WITHOUT ROWID",
+    "CREATE TABLE atomics(book INTEGER REFERENCES books ON DELETE CASCADE, module INTEGER,"
+    " address INTEGER, PRIMARY KEY(book, module, address)) WITHOUT ROWID",
+    "CREATE TABLE checked(book INTEGER REFERENCES books ON DELETE CASCADE, schedule INTEGER,"
+    " PRIMARY KEY(book, schedule)) WITHOUT ROWID",
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
@@ -209,6 +217,40 @@ void MergeSchedules(Database& db, BookId book, const std::vector<Schedule>& sche
   }
 }
 
+void ReadFindings(Database& db, BookId id, Book& book) {
+  book.races = ReadList(
+      db,
+      db.Query("SELECT module, address, other_module, other_address, variable,"
+               " hand_off FROM races WHERE book = ?",
+               id),
+      kMaxRaces, [](const Rows& row) {
+        return KnownRace{
+            SiteOf(row), {row.Get<ModuleId>(2), row.Get(3)}, row.Text(4), row.Get<bool>(5)};
+      });
+  book.atomics = ReadList(db, db.Query("SELECT module, address FROM atomics WHERE book = ?", id),
+                          kMaxKnownSites, SiteOf);
+  book.checked = ReadList(db, db.Query("SELECT schedule FROM checked WHERE book = ?", id),
+                          kMaxChecked, [](const Rows& row) { return row.Get<ScheduleId>(0); });
+}
+
+void MergeFindings(Database& db, BookId book, const Book& delta) {
+  InsertUpTo(db, "SELECT count(*) FROM races WHERE book = ?", book, delta.races, kMaxRaces,
+             [&](const KnownRace& race) {
+               return db.Run("INSERT OR IGNORE INTO races VALUES(?, ?, ?, ?, ?, ?, ?)", book,
+                             race.first.module, race.first.offset, race.second.module,
+                             race.second.offset, race.variable, race.hand_off);
+             });
+  InsertUpTo(db, "SELECT count(*) FROM atomics WHERE book = ?", book, delta.atomics, kMaxKnownSites,
+             [&](const Site& site) {
+               return db.Run("INSERT OR IGNORE INTO atomics VALUES(?, ?, ?)", book, site.module,
+                             site.offset);
+             });
+  InsertUpTo(db, "SELECT count(*) FROM checked WHERE book = ?", book, delta.checked, kMaxChecked,
+             [&](ScheduleId schedule) {
+               return db.Run("INSERT OR IGNORE INTO checked VALUES(?, ?)", book, schedule);
+             });
+}
+
 }  // namespace
 
 constexpr FileFormat kStoreFormat{
@@ -261,6 +303,7 @@ void ReadBook(Database& db, Store::Entry& entry) {
                kMaxKnownSites, [](const Rows& row) {
                  return KnownSite{SiteOf(row), row.Get(2, kLastSiteRole)};
                });
+  ReadFindings(db, id, entry.book);
 }
 
 BookId StartBook(Database& db, const ModuleRecord& program) {
@@ -297,6 +340,7 @@ void MergeIntoBook(Database& db, BookId book, const Book& delta, MergeSource sou
   if (delta.lane_plan) MergeLanePlan(db, book, *delta.lane_plan);
   MergeSchedules(db, book, delta.schedules, source);
   MergeEdges(db, book, delta.edges);
+  MergeFindings(db, book, delta);
 }
 
 void ReplaceEdges(Database& db, BookId book, const std::vector<Edge>& edges) {

@@ -36,6 +36,13 @@ struct LanePlan {
       0;  // Of the guest's time, in long steps that kept others waiting.
 };
 
+// Two instructions that used the same bytes in no order. `first` is the lesser; they may be equal.
+struct KnownRace {
+  Site first, second;
+  std::string variable;   // Its name, or where its memory was allocated.
+  bool hand_off = false;  // One of the two polls a flag that the other sets.
+};
+
 struct Book {
   ModuleRecord program;
   std::vector<ModuleRecord> modules;  // All other code that the guest mapped.
@@ -43,6 +50,10 @@ struct Book {
   std::vector<Schedule> schedules;
   std::vector<KnownSite> sites;
   std::optional<LanePlan> lane_plan{};
+  // What checks for races have found. A run on one lane needs none of it.
+  std::vector<KnownRace> races{};
+  std::vector<Site> atomics{};        // Atomic accesses that threads contended on.
+  std::vector<ScheduleId> checked{};  // The schedules that the checked recordings had.
 };
 
 // A program schedule is named by its content.
