@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/json_output.h"
+#include "cli/races_command.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "schedstore/support/unique_fd.h"
@@ -57,6 +58,13 @@ void SetUpChaos(Arguments& arguments) {
   }
 }
 
+void CheckAtEnd(LiveOptions& options) {
+  options.on_finish = [&options, before = options.on_finish](const Stats& stats) {
+    if (before) before(stats);
+    CheckAfterRecording(options.recording, options.store, options.quiet);
+  };
+}
+
 std::shared_ptr<Arguments> DeclareShared(Command& command) {
   auto arguments = std::make_shared<Arguments>();
   LiveOptions& live = arguments->live;
@@ -80,6 +88,10 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
     }
     SetUpChaos(*arguments);
     if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
+    if (const LiveOptions& given = arguments->live;
+        !given.recording.empty() && !given.store.empty() && !given.frozen && !arguments->no_check) {
+      CheckAtEnd(arguments->live);
+    }
     return Launch(arguments->live);
   });
   command.GuestCommand(live.command);

@@ -1,0 +1,2 @@
+samerun_library(racemem SOURCES *.cc x86_64/*.cc USES enforce patch)
+samerun_agent_library(racemem_agent agent/*.cc)

@@ -4,7 +4,7 @@ add_subdirectory(agent)
 add_subdirectory(stacks)
 
 samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc lanes/*.cc replay/*.cc control/*.cc
-  snapshot/*.cc snapshot/x86_64/*.cc
-  USES schedstore enforce patch stacks agent_image PkgConfig::SECCOMP)
+  races/*.cc snapshot/*.cc snapshot/x86_64/*.cc
+  USES schedstore enforce racemem patch stacks agent_image PkgConfig::SECCOMP)
 
 samerun_library(gdb_server SOURCES gdb/*.cc gdb/x86_64/*.cc USES supervisor)

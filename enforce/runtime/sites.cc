@@ -8,6 +8,7 @@
 #include "enforce/runtime/helpers.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
+#include "enforce/runtime/observer.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
@@ -63,7 +64,7 @@ int OnSyscall(Frame& frame) {
                call.number == SYS_time);
   frame.pc += frame.site->length;
   CompleteSyscall(frame);
-  const long result = Dispatch(call);
+  const long result = Observed() ? ObserveSyscall(call, Dispatch) : Dispatch(call);
   frame.result() = result;
   const bool interrupted = result <= kRestartIfAllowed && result >= kRestartIfUnhandled;
   return interrupted && call.number != SYS_rt_sigreturn ? call.number : -1;
@@ -104,9 +105,7 @@ void BeforeResume(int interrupted) {
   if (control.debugger.attached) debugger::BeforeLeaving();
 }
 
-}  // namespace
-
-extern "C" void samerun_on_site(Frame& frame) {
+void OnSite(Frame& frame) {
   const SiteDescriptor& site = *frame.site;
   const SiteKind kind = site.kind;
   frame.pc = site.address;
@@ -173,11 +172,19 @@ extern "C" void samerun_on_site(Frame& frame) {
   BeforeResume(interrupted);
 }
 
-extern "C" void samerun_before_resume(Frame&) {
+}  // namespace
+
+extern "C" void samerun_on_site(Frame& frame) {
+  if (Observed()) return ObserveSite(frame, OnSite);
+  OnSite(frame);
+}
+
+extern "C" void samerun_before_resume(Frame& frame) {
   Thread& self = Self();
   if (self.set_tid != 0) GuestPtr<int>(self.set_tid).Store(self.tid);
   if (ThisLane().countdown == 0) ThisLane().countdown = kLoopPasses;
   BeforeResume(-1);
+  if (Observed()) ObserveStart(frame);
 }
 
 }  // namespace samerun::agent

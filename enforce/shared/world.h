@@ -12,6 +12,7 @@
 #include "enforce/shared/debugger.h"
 #include "enforce/shared/guest.h"
 #include "enforce/shared/journal_format.h"
+#include "enforce/shared/observation.h"
 #include "enforce/stored_order.h"
 #include "enforce/x86_64/frame.h"
 
@@ -145,6 +146,7 @@ enum class Request : std::uint32_t {
   kKill,          // (process slot)
   kRefused,       // (syscall number): a call that cannot be recorded was answered with ENOSYS.
   kDebug,         // The running thread is where the debugger wants it.
+  kObserve,       // (ObserverRequest, ...): see racemem/trace_format.h.
   kFail,          // (address of text): the agent cannot go on; does not return.
 };
 
@@ -192,6 +194,7 @@ struct LaneLearning {
 // from here goes through the journal before it touches `State`.
 struct Control {
   Mode mode;
+  Observing observing;
   std::atomic<bool> urgent;           // End the window at the next point.
   std::atomic<bool> out_of_patience;  // And go by real time from then on.
   std::atomic<bool> hash_wanted;
@@ -236,6 +239,7 @@ struct World {
   Setup setup;
   Control control;
   alignas(kPageSize) State state;
+  Observation observation;
 };
 static_assert(kWorldAddress + sizeof(World) <= kHelperAreas);
 

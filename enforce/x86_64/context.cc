@@ -9,6 +9,7 @@
 #include "enforce/runtime/clock.h"
 #include "enforce/runtime/code_map.h"
 #include "enforce/runtime/kernel.h"
+#include "enforce/runtime/observer.h"
 #include "enforce/x86_64/vector_state.h"
 
 extern "C" {
@@ -43,6 +44,7 @@ void PrepareFirstResume(Context& context, void (*start)() = samerun_first_resume
 }
 
 void Enter(Context& to, std::uint64_t& save) {
+  if (Observed()) ObserveSwitch();
   ThisLane().context = &to;
   __builtin_ia32_wrfsbase64(to.fs_base);
   LoadVectors(to.vector_state);
@@ -89,6 +91,7 @@ void OnSignal(int signal, siginfo_t* info, void* raw_context) {
   greg_t* registers = static_cast<ucontext_t*>(raw_context)->uc_mcontext.gregs;
   if (ThisLane().helps) return OnSignalElsewhere(*info, registers);
   if (signal == kHelperInterrupt) return;
+  if (Observed() && ObserveFault(*info, registers[REG_ERR])) return;
   const auto pc = Word(registers[REG_RIP]);
   if (pc >= Word(&samerun_copy) && pc < Word(&samerun_copy_end[0])) {
     registers[REG_RIP] = static_cast<greg_t>(Word(&samerun_copy_failed[0]));

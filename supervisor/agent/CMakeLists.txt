@@ -1,6 +1,6 @@
 # The agent is linked at a fixed address with no C library, and embedded as a flat image.
 add_executable(agent boot.cc x86_64/string.S)
-target_link_libraries(agent PRIVATE enforce_agent windowing_agent)
+target_link_libraries(agent PRIVATE enforce_agent racemem_agent windowing_agent)
 target_link_options(agent PRIVATE -flto=auto -nostdlib -static -no-pie -T ${CMAKE_CURRENT_SOURCE_DIR}/agent.ld
   -Wl,--gc-sections,--build-id=none,--no-relax,--no-warn-rwx-segments)
 set_target_properties(agent PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/agent.ld)

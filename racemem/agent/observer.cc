@@ -1,0 +1,88 @@
+#include "enforce/runtime/observer.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "racemem/agent/notes.h"
+#include "racemem/agent/page_traps.h"
+#include "racemem/agent/x86_64/cpu.h"
+
+namespace samerun::agent {
+namespace {
+
+std::uint32_t cache_slot;  // Of the process that made the code cache.
+
+bool Probing() { return control.observing == Observing::kAccesses; }
+
+void MakeCache() {
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+  if (Failed(Raw(SYS_mmap, kCacheData, sizeof(CacheData), PROT_READ | PROT_WRITE,
+                 kFlags | MAP_POPULATE, -1, 0)) ||
+      Failed(Raw(SYS_mmap, kCacheCode, kCacheSize, PROT_READ | PROT_EXEC, kFlags, -1, 0)) ||
+      Failed(Raw(SYS_mprotect, kTraceEnd, kPageSize, PROT_NONE))) {
+    Fail("there is no room for probes; raise the limit on address space with ulimit -v");
+  }
+  std::ranges::fill(notes::Cache().buckets, kCacheMiss);
+  cache_slot = ThisLane().process_slot;
+  Ask(Request::kObserve, ObserverRequest::kNewCache);
+}
+
+// A thread never keeps an address in the code cache, since its code may be replaced meanwhile.
+void ResumeInCache(Frame& frame) {
+  notes::OnResume();
+  const bool at_site = InCache(frame.resume);
+  notes::Cache().target = at_site ? PastSite(frame.site->address, frame.site->kind) : frame.resume;
+  frame.resume = kCacheEntry;
+}
+
+}  // namespace
+
+void ObserveSite(Frame& frame, void (*serve)(Frame&)) {
+  if (!Probing()) return serve(frame);
+  const SiteDescriptor& site = *frame.site;
+  if (site.kind == SiteKind::kProbe) {
+    frame.pc = site.address;
+    frame.resume = site.resume;
+    return notes::OnHook(frame);
+  }
+  // The sites of an instruction that faults have fired already.
+  if (site.kind == kFaultDetour && ThisLane().fault.info.si_signo != SIGTRAP) {
+    ThisLane().detour.resume = PastSite(site.resume, SiteKind::kProbe);
+  }
+  const std::uint64_t stack_pointer = frame.stack_pointer();
+  serve(frame);
+  if (frame.stack_pointer() != stack_pointer) notes::OnSignalHandler();
+  ResumeInCache(frame);
+}
+
+long ObserveSyscall(const Call& call, long (*serve)(const Call&)) {
+  (Probing() ? notes::BeforeSyscall : page_traps::BeforeSyscall)(call);
+  const long result = serve(call);
+  (Probing() ? notes::AfterSyscall : page_traps::AfterSyscall)(call, result);
+  return result;
+}
+
+void ObserveStart(Frame& frame) {
+  if (!Probing()) return;
+  const Lane& lane = ThisLane();
+  if (cache_slot == 0) {
+    notes::Write(NoteKind::kExec, frame.stack_pointer());
+  } else if (const Thread* parent = ThisProcess().vfork_parent.front()) {
+    notes::Write(NoteKind::kFork, parent->id, Self().id, lane.borrowed);
+  }
+  // Probes find their table by the lane's address, so a forked child needs new ones.
+  if (cache_slot != lane.process_slot && !lane.borrowed) MakeCache();
+  ResumeInCache(frame);
+}
+
+void ObserveSwitch() {
+  if (!Probing()) page_traps::OnSwitch();
+}
+
+bool ObserveFault(const siginfo_t& info, std::uint64_t error_code) {
+  return info.si_signo == SIGSEGV && !IsInstructionFetch(error_code) &&
+         page_traps::OnTrap(Word(info.si_addr));
+}
+
+}  // namespace samerun::agent

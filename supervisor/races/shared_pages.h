@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace samerun {
+
+// Replays a recording under page traps, and returns for each PageIndex() whether more than one
+// thread may have touched that page. Empty if the guest never had a second thread or process.
+// Protection keys are used if the machine has them, unless SAMERUN_NO_KEYS is set.
+std::vector<bool> FindSharedPages(const std::string& recording);
+
+}  // namespace samerun

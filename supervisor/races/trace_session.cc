@@ -1,0 +1,152 @@
+#include "supervisor/races/trace_session.h"
+
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+
+#include <algorithm>
+
+#include "supervisor/stacks/unwind.h"
+#include "supervisor/trace/x86_64/registers.h"
+
+namespace samerun {
+namespace {
+
+constexpr std::size_t kRecords = std::tuple_size_v<decltype(Observation::trace)>;
+constexpr std::uint64_t kTraceStart = kTraceEnd - kRecords * sizeof(TraceRecord);
+
+void Apply(const MachineState& thread, Registers& registers, const Tracee& tracee) {
+  Frame frame{};
+  frame.registers = thread.registers;
+  frame.flags = registers.raw().eflags;
+  frame.pc = thread.pc;
+  registers.Assign(frame);
+  registers.Apply(tracee);
+}
+
+bool IsCode(const Tracee& tracee, std::uint64_t address) {
+  return tracee.patcher().ModuleAt(address) != nullptr ||
+         std::ranges::any_of(tracee.Maps(), [address](const MapsEntry& mapping) {
+           return address >= mapping.start && address < mapping.end &&
+                  (mapping.protection & PROT_EXEC) != 0;
+         });
+}
+
+}  // namespace
+
+TraceSession::TraceSession(const std::string& recording, const ProbeOptions& options,
+                           Probes& probes, Listener& listener)
+    : ReplaySession({.recording = recording, .show_output = false}),
+      options_(options),
+      probes_(probes),
+      execution_(probes, listener, options.shared_pages) {
+  world().control.observing = Observing::kAccesses;
+  Observation& observation = world().observation;
+  observation.cursor = kTraceStart;
+  for (std::size_t i = 0; options.shared_pages != nullptr && i < kPageTableSize; ++i) {
+    if ((*options.shared_pages)[i]) observation.shared_pages[i] = 1;
+  }
+}
+
+void TraceSession::StopAt(std::set<Instant> moments, Visitor visit) {
+  stops_ = std::move(moments);
+  visit_ = std::move(visit);
+  Drain();
+}
+
+int TraceSession::Trace() {
+  const int status = Run();
+  Drain();
+  return status;
+}
+
+// Leaves just so much room that the event of the next stop finds none.
+void TraceSession::Drain() {
+  Observation& observation = world().observation;
+  const std::size_t end = std::clamp<std::size_t>(
+      (observation.cursor - kTraceStart) / sizeof(TraceRecord), first_record_, kRecords);
+  execution_.Consume(std::span(observation.trace).first(end).subspan(first_record_));
+  const auto stop = stops_.lower_bound(execution_.now());
+  first_record_ =
+      stop == stops_.end() ? 0 : kRecords - std::min(kRecords, *stop - execution_.now());
+  observation.cursor = kTraceStart + first_record_ * sizeof(TraceRecord);
+}
+
+void TraceSession::MakeRoom(const Tracee& tracee, const MachineState& thread) {
+  Drain();
+  if (stops_.erase(execution_.now()) == 0) return;
+  visit_(tracee, Unwind(tracee, tracee.patcher().modules(), thread.registers, thread.pc));
+  if (stops_.empty()) supervisor().Abort();
+  Drain();
+}
+
+void TraceSession::Invalidate(Tracee& tracee, std::uint64_t start, std::uint64_t end) {
+  const auto cache = caches_.find(&tracee.patcher());
+  if (cache != caches_.end()) cache->second.Invalidate(tracee, start, end);
+}
+
+void TraceSession::Observe(Tracee& tracee, const RequestArguments& arguments) {
+  switch (static_cast<ObserverRequest>(arguments[0])) {
+    case ObserverRequest::kNewCache:
+      caches_.insert_or_assign(&tracee.patcher(),
+                               CodeCache(tracee, options_, Registers(tracee).lane().address));
+      Drain();
+      return execution_.SetModules(tracee.patcher().modules());
+    case ObserverRequest::kCodeChanged:
+      Drain();
+      execution_.SetModules(tracee.patcher().modules());
+      return Invalidate(tracee, arguments[1], arguments[2]);
+    default:
+      const Frame frame =
+          tracee.Load(TraceePtr<Frame>{ContextAddress(world().state.current_slot % kMaxThreads)})
+              .value_or(Frame{});
+      return MakeRoom(tracee, {frame.registers, frame.pc});
+  }
+}
+
+std::uint64_t TraceSession::Serve(Tracee& tracee, Request request,
+                                  const RequestArguments& arguments) {
+  if (request == Request::kObserve) {
+    Observe(tracee, arguments);
+    return 0;
+  }
+  const std::uint64_t result = ReplaySession::Serve(tracee, request, arguments);
+  if (request == Request::kSeek || (request == Request::kArrived && result != 0)) {
+    Invalidate(tracee, world().control.stop.pc, world().control.stop.pc + 1);
+  }
+  return result;
+}
+
+bool TraceSession::OnSignal(Tracee& tracee, const siginfo_t& info) {
+  if (info.si_code <= 0) return false;
+  Registers registers(tracee);
+  MachineState thread{registers.general(), registers.pc()};
+  const auto found = caches_.find(&tracee.patcher());
+  if (!InCache(thread.pc) || found == caches_.end()) return false;
+  CodeCache& cache = found->second;
+  const auto address = reinterpret_cast<std::uint64_t>(info.si_addr);
+  if (info.si_signo == SIGSEGV && address == kTraceEnd) {
+    MakeRoom(tracee, cache.AtProbe(tracee, thread));
+    CodeCache::RetryProbe(thread, world().observation.cursor);
+  } else if (info.si_signo == SIGTRAP && cache.Wanted(tracee, thread.pc - kTrapLength)) {
+    cache.Supply(
+        {tracee, tracee.patcher(), probes_}, thread.pc - kTrapLength,
+        [&tracee](std::uint64_t target) { return IsCode(tracee, target); }, thread);
+  } else {
+    // The guest's own fault, which must look as it did when it was recorded.
+    const MachineState original = cache.AtFault(tracee, thread);
+    siginfo_t shown = info;
+    if (address == thread.pc) shown.si_addr = reinterpret_cast<void*>(original.pc);
+    ptrace(PTRACE_SETSIGINFO, tracee.pid(), 0, &shown);
+    Apply(original, registers, tracee);
+    return false;
+  }
+  Apply(thread, registers, tracee);
+  return true;
+}
+
+void TraceSession::OnDeath(const Tracee& tracee, int status, bool orderly) {
+  if (tracee.shared_patcher().use_count() == 1) caches_.erase(&tracee.patcher());
+  ReplaySession::OnDeath(tracee, status, orderly);
+}
+
+}  // namespace samerun

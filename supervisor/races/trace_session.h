@@ -1,0 +1,54 @@
+// Replays a recording with probes, and tells a listener of each access and synchronization.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "racemem/code_cache.h"
+#include "racemem/execution.h"
+#include "supervisor/replay/replay_session.h"
+
+namespace samerun {
+
+class TraceSession final : public ReplaySession {
+ public:
+  // `probes` must outlive whatever keeps a AccessProbe. `options.shared_pages` comes from
+  // FindSharedPages, which pays for all but the shortest recordings.
+  TraceSession(const std::string& recording, const ProbeOptions& options, Probes& probes,
+               Listener& listener);
+
+  const Execution& execution() const { return execution_; }
+
+  // Before Run. Has `visit` called just before each of these events, which an earlier session with
+  // the same options has seen, and ends the replay after the last. `stack` is innermost first.
+  using Visitor = std::function<void(const Tracee&, const std::vector<std::uint64_t>& stack)>;
+  void StopAt(std::set<Instant> moments, Visitor visit);
+
+  // As ReplaySession::Run.
+  int Trace();
+
+  std::uint64_t Serve(Tracee& tracee, Request request, const RequestArguments& arguments) override;
+  bool OnSignal(Tracee& tracee, const siginfo_t& info) override;
+  void OnDeath(const Tracee& tracee, int status, bool orderly) override;
+
+ private:
+  void Observe(Tracee& tracee, const RequestArguments& arguments);
+  void Drain();
+  // For a thread whose next event does not fit into the trace.
+  void MakeRoom(const Tracee& tracee, const MachineState& thread);
+  void Invalidate(Tracee& tracee, std::uint64_t start, std::uint64_t end);
+
+  ProbeOptions options_;
+  Probes& probes_;
+  Execution execution_;
+  std::map<const Patcher*, CodeCache> caches_;  // An address space has one of each.
+  std::size_t first_record_ = 0;
+  std::set<Instant> stops_;
+  Visitor visit_;
+};
+
+}  // namespace samerun
