@@ -131,7 +131,9 @@ int Collect(pid_t pid) {
   const int commands = CheckCall(memfd_create("samerun-gdb", 0), "memfd_create");
   CheckCall(write(commands, kCommands.data(), kCommands.size()), "write");
   const std::string script = fmt::format("/proc/self/fd/{}", commands);
-  const std::string target = "target remote " + socket;
+  // gdb would announce each place in which it looks for a library's symbols.
+  const std::string target = fmt::format(
+      "pipe target remote {} | sed '/^Reading /d; /^warning: File transfers/d'", socket);
   std::vector<const char*> words{"gdb", "-q", "-ix", script.c_str(), "-ex", target.c_str()};
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   words.push_back(nullptr);

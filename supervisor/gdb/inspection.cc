@@ -55,10 +55,8 @@ std::optional<std::string> Inspection::Answer(PacketReader packet) {
   return std::nullopt;
 }
 
-int Inspection::pid() const { return machine_.state().processes[machine_.focus().slot()].pid; }
-
 std::string Inspection::NameOf(const Thread& thread) const {
-  return fmt::format("p{:x}.{:x}", pid(), thread.tid);
+  return fmt::format("p{:x}.{:x}", machine_.pid(), thread.tid);
 }
 
 const Thread* Inspection::ThreadNamed(std::string_view name) const {

@@ -26,7 +26,6 @@ class Inspection {
   const Thread* ThreadNamed(std::string_view name) const;
   // That thread, or else the running one, or else the oldest.
   const Thread& ThreadOr(ThreadId id) const;
-  int pid() const;
 
   // The thread whose registers gdb reads.
   ThreadId selected = ThreadId::kNone;

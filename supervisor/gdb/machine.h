@@ -80,6 +80,7 @@ class Machine final : public ReplaySession {
   ThreadId running() const;
   std::uint64_t pc() const { return pc_; }
   Tracee& focus() { return *supervisor().TraceeIn(focus_slot_); }
+  int pid() const { return state().processes[focus_slot_].pid; }  // As recorded.
   Tracee& holder() { return *held_; }
   // Those of the debugged process, oldest first.
   std::vector<const Thread*> Threads() const;

@@ -268,7 +268,7 @@ std::string GdbServer::Terminate() {
   const Ending& ending = machine_.ending().value();
   if (ending.signal == 0 && !ending.exit_code) return Report({Event::kEnding});
   return fmt::format("{}{:02x};process:{:x}", ending.exit_code ? 'W' : 'X',
-                     ending.exit_code.value_or(GdbSignal(ending.signal)), inspection_.pid());
+                     ending.exit_code.value_or(GdbSignal(ending.signal)), machine_.pid());
 }
 
 void GdbServer::Print(const std::string& line) { connection_.Send("O" + ToHex(line + "\n")); }

@@ -118,7 +118,8 @@ Event Timeline::Forward(Goal goal, bool step) {
     if (machine_.ending()) return {Event::kEnding};
     const ThreadId running = machine_.running();
     if (const auto trigger = machine_.BreakpointHere(goal)) return {Event::kTrap, {}, *trigger};
-    if (running != ThreadId::kNone && running == goal.stretch.thread) return {Event::kArrived};
+    if (running != ThreadId::kNone && (running == goal.stretch.thread || goal.stretch.pid != 0))
+      return {Event::kArrived};
     if (machine_.state().admissions >= goal.stretch.window) return {Event::kArrived};
     if (running != ThreadId::kNone && stop.signal != 0 &&
         (goal.stretch.handlers & SignalBit(stop.signal)) != 0) {
@@ -152,8 +153,10 @@ Event Timeline::GoToWindow(std::uint64_t window) {
   const Position start = checkpoints_.BeforeWindow(window).position();
   if (machine_.state().admissions >= window || !Leads(start, here())) Seek(start);
   if (machine_.ending()) return {Event::kEnding};
-  if (machine_.state().admissions >= window) return {Event::kArrived};
-  return Forward({.stretch = {.window = window}}, false);
+  Event event{Event::kArrived};
+  if (machine_.state().admissions < window) event = Forward({.stretch = {.window = window}}, false);
+  if (event.kind != Event::kArrived || machine_.running() != ThreadId::kNone) return event;
+  return Forward({.stretch = {.pid = machine_.pid()}}, false);
 }
 
 void Timeline::Divert() {

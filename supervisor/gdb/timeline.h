@@ -36,7 +36,8 @@ class Timeline {
   Event Step(ThreadId thread, const Traps& traps);
   Event ReverseContinue(const Traps& traps);
   Event ReverseStep(ThreadId thread, const Traps& traps);
-  // To the first instruction in this window or a later one. It stops at an exec on the way.
+  // To the process's first instruction in this window or a later one. It stops at an exec on the
+  // way.
   Event GoToWindow(std::uint64_t window);
   void GoToBeginning() { Seek(checkpoints_.first().position()); }
 
