@@ -69,6 +69,8 @@ bool BeginStretch() {
   shared.first_pc = NextInstruction(*ThisLane().context);
   shared.thread = thread;
   const int signal = shared.first_signal = std::exchange(shared.signal, 0);
+  // A breakpoint that was planted during a fault's handler may cover where that returns to.
+  if (ThisFrame().resume == ThisLane().context->fault_pc) return true;
   const StretchStops& stops = shared.stops;
   return state.points >= stops.point || state.admissions >= stops.window ||
          thread == stops.thread || ThisProcess().pid == stops.pid ||

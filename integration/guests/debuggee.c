@@ -76,6 +76,11 @@ SCENARIO(loop) {
   Done();
 }
 
+SCENARIO(busy) {
+  puts("busy");
+  for (long i = 0; i < 1500000000; ++i) counter = i;
+}
+
 static char buffer[100000];
 
 // The kernel and a string instruction write to watched memory.
@@ -83,7 +88,7 @@ SCENARIO(writes) {
   int ends[2];
   OK(pipe(ends));
   PutByte(ends[1], 'k');
-  CHECK_EQ(read(ends[0], &buffer[50000], 1), 1);
+  CHECK_EQ(read(ends[0], &buffer[50001], 1), 1);
   memset(buffer, 'm', sizeof buffer);
   Done();
 }

@@ -83,7 +83,7 @@ const Checkpoint& Checkpoints::BeforeWindow(std::uint64_t window) const {
 }
 
 std::int64_t Checkpoints::spacing() const {
-  return std::clamp(5 * cost_, 50 * kMillisecond, 2 * kSecond);
+  return std::clamp(4 * cost_, 50 * kMillisecond, 2 * kSecond);
 }
 
 }  // namespace samerun

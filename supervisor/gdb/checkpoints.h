@@ -31,6 +31,8 @@ class Checkpoints {
   const Checkpoint* Before(const Position& to, bool strictly = false);
   // The last that is before this window, or else the first.
   const Checkpoint& BeforeWindow(std::uint64_t window) const;
+  // How long the last one took.
+  std::int64_t cost() const { return cost_; }
   // How long to run between two, so that taking them stays a small part of the work.
   std::int64_t spacing() const;
 

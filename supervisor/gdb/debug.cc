@@ -77,6 +77,15 @@ void GoToStart(Machine& machine, Timeline& timeline, std::optional<std::uint64_t
   if (event.kind == Event::kEnding) timeline.GoToBeginning();
 }
 
+void MentionCrashElsewhere(const Machine& machine) {
+  const Report& report = machine.progress().report;
+  for (const ThreadReport& thread : report.threads) {
+    if (thread.id != report.thread || thread.pid == machine.pid()) continue;
+    Say(fmt::format("another process fails in this recording; debug that with --process {}",
+                    thread.pid));
+  }
+}
+
 // `connect` is called once the replay stands at its start, and gives gdb's socket.
 void RunServer(const DebugOptions& options, const std::function<UniqueFd(int quit)>& connect) {
   const UniqueFd quit = WatchForQuit();
@@ -91,6 +100,7 @@ void RunServer(const DebugOptions& options, const std::function<UniqueFd(int qui
         [&quit]() -> bool { return IsReadable(quit.get()) ? throw Disconnected() : false; });
     Timeline timeline(machine, options.process);
     GoToStart(machine, timeline, options.window);
+    MentionCrashElsewhere(machine);
     Connection connection(connect(quit.get()), quit.get());
     GdbServer(machine, timeline, connection).Serve();
   } catch (const Disconnected&) {

@@ -159,6 +159,9 @@ std::string Inspection::Transfer(PacketReader& packet) {
     whole = program.AuxiliaryVector();
   } else if (object == "libraries-svr4") {
     whole = program.LibraryList();
+  } else if (object == "siginfo") {
+    const siginfo_t info = machine_.LastSignal();
+    whole.assign(reinterpret_cast<const char*>(&info), sizeof info);
   } else if (object == "exec-file") {
     whole = program.path();
   } else {

@@ -300,6 +300,16 @@ ThreadRegisters Machine::RegistersOf(const Thread& thread) {
   return *registers;
 }
 
+siginfo_t Machine::LastSignal() {
+  siginfo_t info{};
+  WhileStopped(focus(),
+               [&] { info = focus().Load(Registers(focus()).lane()).value_or(Lane{}).fault.info; });
+  const int signal = ending_ ? ending_->signal : shared().first_signal;
+  if (signal != info.si_signo) info = {};
+  info.si_signo = signal != 0 ? signal : SIGTRAP;
+  return info;
+}
+
 std::optional<Trigger> Machine::BreakpointHere(const Goal& goal) {
   if (ending_ || (held_->slot() != focus_slot_ && !goal.local)) return std::nullopt;
   const Trigger here = BreakpointAt(*held_, pc_);

@@ -85,6 +85,8 @@ class Machine final : public ReplaySession {
   // Those of the debugged process, oldest first.
   std::vector<const Thread*> Threads() const;
   ThreadRegisters RegistersOf(const Thread& thread);
+  // What ended the process, or whose handler starts here. Only a fault has more than its number.
+  siginfo_t LastSignal();
   // Whether one of the goal's traps is a breakpoint at this position.
   std::optional<Trigger> BreakpointHere(const Goal& goal);
   static Trigger BreakpointAt(const Tracee& tracee, std::uint64_t address);

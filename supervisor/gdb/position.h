@@ -2,6 +2,7 @@
 // instruction, and is named by a way to get there; it can have several names.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -23,7 +24,7 @@ struct Trigger {
 
   bool is_code() const { return kind == kSite || kind == kExecute; }
   bool is_hardware() const { return kind >= kExecute; }
-  friend bool operator==(const Trigger&, const Trigger&) = default;
+  friend auto operator<=>(const Trigger&, const Trigger&) = default;
 };
 
 // Run until the trigger has fired so many more times.

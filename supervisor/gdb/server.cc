@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "supervisor/gdb/program.h"
@@ -47,7 +48,8 @@ std::string GdbServer::Answer(PacketReader packet) {
     return fmt::format(
         "PacketSize={:x};QStartNoAckMode+;QPassSignals+;multiprocess+;swbreak+;hwbreak+;"
         "exec-events+;vContSupported+;ReverseContinue+;ReverseStep+;qXfer:features:read+;"
-        "qXfer:threads:read+;qXfer:auxv:read+;qXfer:libraries-svr4:read+;qXfer:exec-file:read+",
+        "qXfer:threads:read+;qXfer:auxv:read+;qXfer:libraries-svr4:read+;qXfer:exec-file:read+;"
+        "qXfer:siginfo:read+",
         kMaxPacket);
   }
   if (packet.Skip("QStartNoAckMode")) {
@@ -115,11 +117,9 @@ std::string GdbServer::ChangeTraps(PacketReader& packet, bool insert) {
 
 Traps GdbServer::traps() const {
   Traps all;
-  for (const auto& [key, pieces] : traps_) {
-    for (const Trigger& piece : pieces) {
-      if (std::ranges::count(all, piece) == 0) all.push_back(piece);
-    }
-  }
+  for (const auto& [key, pieces] : traps_) all.insert(all.end(), pieces.begin(), pieces.end());
+  std::ranges::sort(all);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
   return all;
 }
 

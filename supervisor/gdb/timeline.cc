@@ -17,7 +17,8 @@ namespace {
 // A place that is likely to be wanted again is kept if it took this long to reach.
 constexpr std::int64_t kWorthKeeping = 3 * kMillisecond;
 // One step back is mostly followed by more, so a long way has a checkpoint this near its end.
-constexpr std::uint64_t kRunUp = 128;
+constexpr std::uint64_t kRunUpStretches = 2048;
+constexpr std::uint64_t kRunUpHits = 128;
 // After so many ptrace stops, a search splits its interval and looks at the later part first.
 constexpr int kStopsPerScan = 64;
 constexpr int kFirstSteps = 128;
@@ -97,7 +98,7 @@ Stop Timeline::Move(Goal goal, bool step) {
 }
 
 void Timeline::Keep(std::int64_t after) {
-  if (time_ - kept_time_ < after) return;
+  if (time_ - kept_time_ < std::max(after, checkpoints_.cost())) return;
   checkpoints_.Add(machine_, time_);
   kept_time_ = time_;
 }
@@ -177,12 +178,9 @@ void Timeline::Seek(Position to) {
     machine_.Load(*start.saved);
     kept_time_ = time_ = start.time;
   }
-  if (to.stretch - here().stretch > 2 * kRunUp) {
-    Follow({to.stretch - kRunUp});
-    Keep(kWorthKeeping);
-  }
-  if (const auto hops = HopsBetween(here(), to); !hops.empty() && hops.back().count > 2 * kRunUp) {
-    Follow(to.Less(kRunUp));
+  if (const auto hops = HopsBetween(here(), to);
+      !hops.empty() && hops.back().count > 2 * kRunUpHits) {
+    Follow(to.Less(kRunUpHits));
     Keep(kWorthKeeping);
   }
   Follow(to);
@@ -193,13 +191,16 @@ bool Timeline::Follow(const Position& to, Goal goal, const Visitor& visit) {
   const auto check = [](bool on_the_way) {
     if (!on_the_way) throw std::runtime_error("the replay went another way when it was run again");
   };
-  goal.stretch.point = to.stretch;
   while (here().stretch < to.stretch) {
     check(!machine_.ending());
+    const bool far = to.stretch - here().stretch > 2 * kRunUpStretches;
+    goal.stretch.point = to.stretch - (far ? kRunUpStretches : 0);
     const Stop stop = Move(goal, false);
-    if (here().path.empty()) Keep(checkpoints_.spacing());
+    const bool at_run_up = far && here().stretch >= goal.stretch.point;
+    if (here().path.empty()) Keep(at_run_up ? kWorthKeeping : checkpoints_.spacing());
     if (visit && !visit(stop, here().stretch >= to.stretch && to.path.empty())) return false;
   }
+  goal.stretch.point = to.stretch + 1;
   Position name = here();
   const std::vector<Hop> hops = HopsBetween(name, to);
   for (const Hop& hop : hops) {
