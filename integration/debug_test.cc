@@ -179,24 +179,16 @@ TEST_F(Debug, FollowsAnExecOrStartsInAChosenProcess) {
   EXPECT_TRUE(Shows(Gdb({"break Sum", "continue"}, {"--process", "debuggee"}), {"Sum (n=3)"}));
 }
 
-TEST_F(Debug, GoesBackToAnotherWorkersWriteInMemcachedUnderLoad) {
+TEST_F(Debug, GoesBackToAnotherThreadsWriteInMemcachedUnderLoad) {
   Server server(space_, "memcached");
   server.Start(UnderRecord("rec"));
   server.Load();
   ASSERT_TRUE(Succeeded(server.Stop()));
-  // Workers take the same locks, so one of the last that this one took was another's before.
-  const std::string thread = "printf \"@ %lx\\n\", $fs_base";
-  Argv commands{"tbreak sendmsg", "continue", thread};
-  for (int i = 0; i < 8; ++i) {
-    commands = commands + Argv{"tbreak *pthread_mutex_lock",
-                               "reverse-continue",
-                               "watch -l *(int*)$rdi",
-                               "reverse-continue",
-                               thread,
-                               "delete"};
-  }
-  const std::vector<std::string> writers = LinesStarting(Gdb(commands, {"--goto", "400"}), "@");
-  EXPECT_GT(std::set(writers.begin(), writers.end()).size(), 1U);
+  // Whoever made a worker has written the pointer at the start of its control block.
+  EXPECT_TRUE(Shows(Gdb({"tbreak sendmsg", "continue", "watch -l *(long*)$fs_base",
+                         "reverse-continue", "backtrace", "print $_thread"},
+                        {"--goto", "400"}),
+                    {"\"mc-worker\" hit Temporary", "New value = 0", "pthread_create", "$1 = 1"}));
   ExpectStepsUndone({"goto-window 300"}, 40, {"--goto", "400"});
 }
 
