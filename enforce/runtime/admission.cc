@@ -27,6 +27,14 @@ bool HasMessages() { return control.messages_taken != control.messages_posted; }
 // Waits up to `timeout` for files to become ready, and leaves them in `events`, by slot: the
 // order of a window must not depend on the order of arrival.
 std::uint32_t AwaitEvents(std::int64_t timeout) {
+  if (control.virtual_clock.on && timeout != 0 && timeout != kNever) {
+    // Only a helper's call takes real time.
+    const bool helped = !state.awaiting_helpers.empty();
+    const std::uint32_t count = helped ? 0 : AwaitEvents(0);
+    if (helped) timeout = std::min(timeout, kMillisecond);
+    if (count == 0 && !HasMessages()) control.virtual_clock.skew += timeout;
+    if (!helped) return count;
+  }
   if (timeout == 0 && state.registered_files == 0) return 0;
   const timespec limit = ToTimespec(timeout);
   control.idle.store(timeout != 0, std::memory_order_relaxed);

@@ -12,6 +12,15 @@ int (*clock_function)(clockid_t, timespec*);
 // When the running thread got the lane; 0 until the guest first asks for a thread's CPU time.
 std::int64_t lane_taken_at;
 
+std::int64_t VirtualTime(clockid_t clock) {
+  constexpr std::int64_t kReadingCost = 1000;
+  VirtualClock& time = control.virtual_clock;
+  const bool real = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE || clock == CLOCK_TAI;
+  time.skew += kReadingCost;
+  return (real ? time.real_start : time.monotonic_start) + time.skew +
+         static_cast<std::int64_t>(state.points) * kPointCost;
+}
+
 }  // namespace
 
 void SetClockFunction(std::uint64_t function) {
@@ -39,7 +48,9 @@ std::int64_t JournalClock(int stream, std::int64_t live) {
 }
 
 std::int64_t ReadClock(clockid_t clock) {
-  return JournalClock(clock, Replaying() ? 0 : LiveClock(clock));
+  return JournalClock(clock, Replaying()                ? 0
+                             : control.virtual_clock.on ? VirtualTime(clock)
+                                                        : LiveClock(clock));
 }
 
 void GoByRealTime() {

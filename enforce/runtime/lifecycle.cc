@@ -11,6 +11,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/search/agent/search.h"
 
 namespace samerun::agent {
 namespace {
@@ -19,6 +20,7 @@ namespace {
 std::array<Lane, kMaxProcesses> lanes;
 
 void FinishProcess(int wait_status) {
+  if (control.searching) search::EndProcess(wait_status);
   FlushReplies();
   for (Thread& thread : ThisProcess().threads) {
     state.matcher.EndRequest(thread.cursor);

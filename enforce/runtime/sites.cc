@@ -12,6 +12,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/search/agent/search.h"
 
 namespace samerun::agent {
 namespace {
@@ -64,7 +65,7 @@ int OnSyscall(Frame& frame) {
                call.number == SYS_time);
   frame.pc += frame.site->length;
   CompleteSyscall(frame);
-  const long result = Observed() ? ObserveSyscall(call, Dispatch) : Dispatch(call);
+  const long result = Observed() ? ObserveSyscall(call, Dispatch) : control.searching ? search::Perform(call, Dispatch) : Dispatch(call);
   frame.result() = result;
   const bool interrupted = result <= kRestartIfAllowed && result >= kRestartIfUnhandled;
   return interrupted && call.number != SYS_rt_sigreturn ? call.number : -1;

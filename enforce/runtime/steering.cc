@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "enforce/runtime/clock.h"
+#include "enforce/search/agent/search.h"
+#include "enforce/search/x86_64/thread_state.h"
 
 namespace samerun::agent {
 namespace {
@@ -15,7 +17,7 @@ std::array<Thread*, kMaxCandidates> threads;
 
 Candidate CandidateOf(const Thread& thread) {
   return {thread.id,    thread.last_operation, thread.heap_place != 0,
-          thread.steps, thread.last_step_key,  thread.last_object};
+          thread.steps, thread.last_step_key,  thread.location};
 }
 
 std::int64_t DelayOf(const Thread& thread) {
@@ -44,14 +46,22 @@ std::span<const Candidate> Gather(bool blocked, std::int64_t delay) {
 }  // namespace
 
 Thread* Steer(const Thread& from, bool blocked) {
-  if ((blocked && state.runnable.empty()) || !state.chaos.Covers(state.matcher.serving())) {
+  const bool searching = control.searching;
+  if ((blocked && state.runnable.empty()) ||
+      !(searching ? search::ReachStep(from) : state.chaos.Covers(state.matcher.serving()))) {
     return nullptr;
+  }
+  if (!blocked) {
+    const bool accesses = from.last_operation == Operation::kAccess;
+    Self().location = accesses ? AccessedAddress(ThisFrame()) : from.last_object;
   }
   const Moment moment = !blocked                        ? Moment::kStep
                         : from.queue == &state.runnable ? Moment::kYield
                                                         : Moment::kBlock;
-  const Decision decision{moment, CandidateOf(from), Gather(blocked, kChaosDelay - state.delayed)};
-  const std::uint32_t choice = state.chaos.Choose(decision);
+  const std::int64_t delay = searching ? search::ThisJob().max_delay : kChaosDelay;
+  const Decision decision{moment, CandidateOf(from), Gather(blocked, delay - state.delayed)};
+  const std::uint32_t choice =
+      searching ? search::Choose(decision, threads.data()) : state.chaos.Choose(decision);
   if (choice == 0) return nullptr;
   state.delayed += DelayOf(*threads[choice]);
   return threads[choice];

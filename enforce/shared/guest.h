@@ -136,6 +136,7 @@ struct Thread {
   Operation last_operation;
   std::uint64_t last_object;   // The mutex or other object of that step.
   std::uint64_t last_partner;  // Its second argument: a condition's mutex.
+  std::uint64_t location;      // What that step is about, while a search policy steers.
   Cursor cursor;
   File* client;  // Whose request it is working on.
 

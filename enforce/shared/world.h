@@ -147,6 +147,7 @@ enum class Request : std::uint32_t {
   kRefused,       // (syscall number): a call that cannot be recorded was answered with ENOSYS.
   kDebug,         // The running thread is where the debugger wants it.
   kObserve,       // (ObserverRequest, ...): see racemem/trace_format.h.
+  kSearch,        // (SearchRequest, ...)
   kFail,          // (address of text): the agent cannot go on; does not return.
 };
 
@@ -190,11 +191,23 @@ struct LaneLearning {
   std::uint64_t parallel_time;  // In long steps, while another thread could have run.
 };
 
+// Clocks that count the guest's work and skip its waits. They stand in for the kernel's, beneath
+// the journal, so a replay need not know.
+struct VirtualClock {
+  bool on;
+  std::int64_t real_start;
+  std::int64_t monotonic_start;
+  std::int64_t skew;  // Time that has passed, apart from what points stand for.
+};
+
 // How the lanes and the supervisor work together. It depends on timing: whatever the agent learns
 // from here goes through the journal before it touches `State`.
 struct Control {
   Mode mode;
   Observing observing;
+  bool searching;
+  std::uint32_t search_job;
+  VirtualClock virtual_clock;
   std::atomic<bool> urgent;           // End the window at the next point.
   std::atomic<bool> out_of_patience;  // And go by real time from then on.
   std::atomic<bool> hash_wanted;

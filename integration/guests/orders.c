@@ -1,6 +1,6 @@
 // Programs for the search: each has a bug that needs a certain schedule, or is its repaired twin.
 #include <sched.h>
-#include <semaphore.h>
+#include <sys/random.h>
 
 #include "integration/guests/scenario.h"
 
@@ -69,6 +69,21 @@ SCENARIO(reads_input) {
   Together(3, DepositInTwoSteps);
   Require(getchar() == 'x');
   Require(getchar() == EOF);
+}
+
+SCENARIO(rolls_dice) {
+  unsigned char roll[8];
+  CHECK_EQ(getrandom(roll, sizeof roll, 0), sizeof roll);
+  for (size_t i = 0; i < sizeof roll; ++i) Together(1 + roll[i] % 4, DepositInTwoSteps);
+}
+
+SCENARIO(hoards) {
+  enum { kPiece = 1 << 20, kMostPieces = 512 };
+  for (int i = 0; i < kMostPieces; ++i) {
+    void* volatile piece = malloc(kPiece);
+    memset(piece, 1, kPiece);
+  }
+  for (;;) pause();
 }
 
 THREAD(LockBoth) {

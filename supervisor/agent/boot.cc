@@ -11,6 +11,7 @@
 #include "enforce/runtime/lifecycle.h"
 #include "enforce/runtime/mappings.h"
 #include "enforce/runtime/scheduler.h"
+#include "enforce/search/agent/search.h"
 
 namespace samerun::agent {
 namespace {
@@ -134,6 +135,7 @@ extern "C" [[noreturn]] void samerun_boot(int world_fd, std::uint32_t process_sl
       NoteCodeMapped(mapping.file, mapping.start, mapping.end, mapping.offset);
     }
   }
+  if (control.searching) search::Boot(first);
   InitializeContext(ContextOf(Self()), image.entry, image.stack_pointer);
   StartContext(ContextOf(Self()));
 }

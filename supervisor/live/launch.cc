@@ -123,14 +123,16 @@ bool Exchange(int link, const T& mine, T& theirs) {
                             UniqueFd link) {
   const Setup& setup = world.setup;
   std::optional<Supervisor> supervisor;
-  std::optional<LiveSession> session;
+  std::unique_ptr<LiveSession> session;
   try {
     Detach(setup, link.get());
     supervisor.emplace(world, setup.own_fds[kDoorbellFd]);
     if (pid_t ready = 0; !Exchange(link.get(), getpid(), ready)) _exit(0);
     supervisor->Attach(setup.pid);
     try {
-      session.emplace(*supervisor, options, program, setup.own_fds[kEpollFd]);
+      session = options.make_session ? options.make_session(*supervisor, program)
+                                     : std::make_unique<LiveSession>(*supervisor, options, program,
+                                                                     setup.own_fds[kEpollFd]);
     } catch (...) {
       supervisor->Release();
       throw;
@@ -250,6 +252,7 @@ int Launch(const LiveOptions& options) {
   PlaceOwnDescriptors(
       {image.get(), world.fd(), epoll.get(), doorbell.get(), image.get(), image.get()}, setup);
   world->setup = setup;
+  if (options.prepare) options.prepare(*world);
   MapGate(image.get());
   if (!options.randomize_addresses &&
       personality(personality(0xffffffff) | ADDR_NO_RANDOMIZE) < 0) {

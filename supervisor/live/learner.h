@@ -23,6 +23,8 @@ class Learner {
   // The sites to plant wherever their modules are mapped.
   const std::vector<KnownSite>& sites() const { return sites_; }
 
+  const std::set<KnownSite>& new_sites() const { return new_sites_; }
+
   void NoteModule(const Module& module);
   // The store will have later runs plant it.
   void NoteSite(const KnownSite& site) { new_sites_.insert(site); }

@@ -71,6 +71,10 @@ LiveSession::LiveSession(Supervisor& supervisor, const LiveOptions& options,
 
 Book LiveSession::OpenStore(const std::string& program) {
   const ModuleRecord record = RecordOf(program);
+  if (std::optional<Book> book = options_.book) {
+    book->program = record;
+    return *std::move(book);
+  }
   std::string path = options_.store;
   // A recording follows a store only if it is given one.
   if (path.empty() && options_.recording.empty()) {

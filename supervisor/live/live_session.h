@@ -35,6 +35,9 @@ class LiveSession : public Session {
   // Keeps what there is of a run that the supervisor cannot go on with.
   void Abandon(const std::string& reason);
 
+ protected:
+  const Learner& learner() const { return learner_; }
+
  private:
   Book OpenStore(const std::string& program);
   void Save(Learner::Ending ending, bool with_hits);

@@ -3,13 +3,20 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "enforce/search/sampler.h"
+#include "schedstore/format/book.h"
 #include "supervisor/report/stats.h"
 
 namespace samerun {
+
+class LiveSession;
+class Supervisor;
+struct World;
 
 // For `run` and `record`.
 struct LiveOptions {
@@ -30,6 +37,12 @@ struct LiveOptions {
   Chaos::Span chaos = Chaos::Span::kNever;
   Strategy chaos_strategy = Strategy::kPortfolio;
   std::uint64_t chaos_seed = 0;
+
+  // For a search: what to follow in place of a store, a last change to the world before the
+  // supervisor starts, and a session of its own.
+  std::optional<Book> book;
+  std::function<void(World&)> prepare;
+  std::function<std::unique_ptr<LiveSession>(Supervisor&, const std::string& program)> make_session;
 
   // Called in the supervisor, before the guest starts.
   std::function<void()> on_start;

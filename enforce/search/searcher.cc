@@ -1,0 +1,183 @@
+#include "enforce/search/searcher.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+namespace samerun {
+namespace {
+
+// One run in so many is the model for those that follow it.
+constexpr std::uint64_t kRunsPerModel = 32;
+
+void Copy(std::span<const Departure> from, FixedVector<Departure, kMaxDepartures>& to) {
+  to.Truncate(from.size());
+  std::ranges::copy(from, to.begin());
+}
+
+// No other thread can tell whether it ran just before an unlock or just after, unless it tries the
+// lock without waiting.
+bool IsUnlock(Operation operation) {
+  return operation == Operation::kMutexUnlock || operation == Operation::kRwUnlock ||
+         operation == Operation::kSpinUnlock;
+}
+
+}  // namespace
+
+void NoteOrder(OrderSketch& sketch, std::uint64_t digest) {
+  std::uint8_t& rank = sketch[digest % sketch.size()];
+  rank = std::max<int>(rank, std::countl_zero(digest | sketch.size()) + 1);
+}
+
+Searcher::Begun Searcher::BeginRun(Frontier& frontier, std::uint32_t worker) {
+  if (done) return Begun::kDone;
+  if (runs == 0) random_.Seed(task.seed);
+  decisions_ = digest_ = preemptions_ = 0;
+  is_novel_ = learning_ = false;
+  place_ = {};
+  noted_.Clear();
+  if (exhaustive()) {
+    const Frontier::Taken taken = frontier.Take(worker, node_);
+    if (taken == Frontier::Taken::kWait) return Begun::kWait;
+    done = taken == Frontier::Taken::kNothingLeft;
+    if (done) return Begun::kDone;
+    if (!PlanNode(frontier)) frontier.NoteGap();
+  } else if (task.kind == Task::kFollow || task.kind == Task::kShrink) {
+    edited_.Assign(kept.script);
+    if (task.kind == Task::kShrink) {
+      do {
+        edited_.Simplify(random_);
+      } while (random_.OneIn(3));
+    }
+  } else {
+    PlanSample();
+  }
+  running = true;
+  return Begun::kRun;
+}
+
+void Searcher::PlanSample() {
+  learning_ = runs % kRunsPerModel == 0;
+  if (learning_) seen_.Truncate(0);
+  // Until a run has shown its length, any length is a guess.
+  const std::uint32_t length = runs == 0 ? 1024 : length_;
+  const bool needs_model = task.strategy == Strategy::kUniform;
+  sampler_.Plan(learning_ && (runs == 0 || needs_model) ? Strategy::kWalk : task.strategy,
+                random_.Next(), {seen_, length, task.targets});
+  if (task.kind == Task::kSurvey) survey.PushBack({});
+}
+
+bool Searcher::PlanNode(const Frontier& frontier) {
+  chain_.Truncate(0);
+  for (std::uint32_t node = node_; node != 0; node = frontier[node].parent) {
+    if (!chain_.PushBack(node)) return false;
+  }
+  return true;
+}
+
+bool Searcher::WantsState(const Decision& decision) const {
+  return exhaustive() && chain_.empty() && decision.candidates.size() > 1 &&
+         (task.keeps_unlocks || decision.moment != Moment::kStep ||
+          !IsUnlock(decision.from.operation));
+}
+
+std::uint32_t Searcher::ChooseExhaustively(const Decision& decision, std::uint64_t state,
+                                           Frontier& frontier) {
+  const std::span<const Candidate> candidates = decision.candidates;
+  if (!chain_.empty()) {
+    const Frontier::Node& node = frontier[chain_[chain_.size() - 1]];
+    if (node.decision != decisions_) return 0;
+    const auto chosen = std::ranges::find(candidates, node.thread, &Candidate::id);
+    if (chosen == candidates.end()) return kAbandon;
+    chain_.Truncate(chain_.size() - 1);
+    return chosen - candidates.begin();
+  }
+  if (!WantsState(decision)) return 0;
+  if (state != 0 && !frontier.Visit(state)) return kAbandon;
+  if (candidates.size() == kMaxCandidates) frontier.NoteGap();
+  for (std::uint32_t i = 1; i < candidates.size(); ++i) {
+    frontier.Add({node_, static_cast<std::uint32_t>(decisions_), candidates[i].id, 0},
+                 Preempts(decision, i));
+  }
+  return 0;
+}
+
+void Searcher::NoteStep(const Candidate& step, bool alone) {
+  std::uint64_t& word = known_keys_[step.key / 64 % known_keys_.size()];
+  const std::uint64_t bit = std::uint64_t{1} << step.key % 64;
+  is_novel_ = is_novel_ || (word & bit) == 0;
+  word |= bit;
+  saw_try_lock = saw_try_lock || step.operation == Operation::kMutexTryLock;
+  if (learning_ && !alone) seen_.PushBack(SeenStepOf(step));
+  if (task.kind == Task::kSurvey) {
+    survey.PushBack({step.id, step.operation, alone, step.key, step.location});
+  }
+}
+
+std::uint32_t Searcher::Choose(const Decision& decision, bool alone, std::uint64_t state,
+                               Frontier& frontier) {
+  if (++decisions_ > task.step_limit) return kHung;
+  if (decision.moment == Moment::kStep) NoteStep(decision.from, alone);
+  const bool scripted = task.kind == Task::kFollow || task.kind == Task::kShrink;
+  const std::uint32_t choice = scripted       ? edited_.Choose(decision, place_)
+                               : exhaustive() ? ChooseExhaustively(decision, state, frontier)
+                                              : sampler_.Choose(decision);
+  if (choice == kAbandon) return choice;
+  const Candidate& chosen = decision.candidates[choice];
+  digest_ = Mix(digest_, chosen.key + static_cast<std::uint64_t>(chosen.id));
+  if (Preempts(decision, choice)) ++preemptions_;
+  noted_.Note(decision, choice);
+  return choice;
+}
+
+void Searcher::Keep(const Ending& ending, std::span<const Departure> departures) {
+  kept.ending = ending;
+  if (task.kind == Task::kSearch) {
+    kept.strategy = exhaustive() ? Strategy::kExhaustive : sampler_.strategy();
+  }
+  kept.preemptions = preemptions_;
+  kept.decisions = decisions_;
+  kept.digest = digest_;
+  Copy(departures, kept.departures);
+  kept.script.Assign(noted_);
+  found = true;
+}
+
+void Searcher::JudgeShrunk(const Ending& ending, std::span<const Departure> departures) {
+  const std::tuple cost{preemptions_, departures.size(), decisions_};
+  const std::tuple best{kept.preemptions, std::size_t{kept.departures.size()}, kept.decisions};
+  const bool matches = ending.Matches(kept.ending);
+  fruitless_ = matches && cost < best ? 0 : fruitless_ + 1;
+  // Runs that are no worse are taken too, since a better one may be only two edits away.
+  if (matches &&
+      std::pair(preemptions_, departures.size()) <=
+          std::pair(kept.preemptions, std::size_t{kept.departures.size()}) &&
+      decisions_ <= kept.decisions + (cost < best ? task.step_limit : 0)) {
+    Keep(ending, departures);
+  }
+  done = fruitless_ >= task.quota + 16UL * kept.script.size() || kept.departures.empty();
+}
+
+void Searcher::EndRun(const Ending& ending, std::span<const Departure> departures,
+                      Frontier& frontier) {
+  running = false;
+  ++runs;
+  NoteOrder(orders, digest_);
+  if (learning_) length_ = std::min<std::uint64_t>(decisions_, UINT32_MAX);
+  if (task.kind == Task::kShrink) return JudgeShrunk(ending, departures);
+  const bool wanted = task.kind == Task::kSearch && ending.kind != Ending::kAbandoned &&
+                      ending.Matches(task.ending) == task.wants_match;
+  if (wanted || task.kind == Task::kFollow) {
+    Keep(ending, departures);
+  } else if (is_novel_) {
+    Copy(departures, novel);
+  }
+  if (exhaustive()) {
+    if (!chain_.empty() || (ending.kind == Ending::kHang && !wanted)) frontier.NoteGap();
+    // A find leaves its level open, so that no other worker goes on to more preemptions.
+    if (!wanted) frontier.Finish();
+  }
+  done = wanted || runs >= task.quota || survey.full();
+}
+
+}  // namespace samerun

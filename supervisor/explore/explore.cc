@@ -1,0 +1,451 @@
+#include "supervisor/explore/explore.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "schedstore/store.h"
+#include "supervisor/explore/client.h"
+#include "supervisor/explore/findings.h"
+#include "supervisor/explore/points.h"
+#include "supervisor/live/launch.h"
+#include "supervisor/trace/filter.h"
+
+namespace samerun {
+namespace {
+
+constexpr std::int64_t kFirstTimeout = 10 * kSecond;
+constexpr std::int64_t kServerTimeout = 600 * kSecond;
+constexpr std::uint64_t kLongRun = 2'000'000;  // Decisions, after which a run may be endless.
+constexpr std::uint64_t kEndlessRun = 5000;    // How far an endless program is followed.
+constexpr std::int64_t kShrinkTime = 4 * kSecond;
+constexpr int kMostFalseAlarms = 4;
+
+class Explorer {
+ public:
+  explicit Explorer(const ExploreOptions& options)
+      : options_(options),
+        workbench_(options),
+        points_(options.targets),
+        passing_{Ending::kExit, static_cast<int>(options.passing_status)},
+        deadline_(MonotonicNow() + options.budget.count()),
+        run_time_(options.timeout.count() != 0 ? options.timeout.count() : kFirstTimeout) {}
+
+  ExploreResult Search() {
+    if (options_.client.empty()) {
+      SearchProgram();
+    } else {
+      SearchServer();
+    }
+    if (result_.progress.schedules == 0) result_.progress = workbench_.progress();
+    result_.interrupted = workbench_.interrupted();
+    result_.access_points = points_.chosen().size();
+    if (points_.too_frequent() != 0) {
+      result_.notes.push_back(fmt::format("{} conflicting accesses run too often to be points",
+                                          points_.too_frequent()));
+    }
+    return result_;
+  }
+
+ private:
+  // Which runs end a search.
+  struct Goal {
+    Ending ending;
+    bool match;
+  };
+
+  bool Over() const { return workbench_.interrupted() || MonotonicNow() >= deadline_; }
+
+  Phase PhaseOf(Task::Kind kind, std::uint64_t quota) const {
+    Phase phase;
+    phase.task.kind = kind;
+    phase.task.quota = quota;
+    phase.task.step_limit = step_limit_;
+    phase.task.seed = Mix(options_.seed, round_);
+    phase.task.keeps_unlocks = saw_try_lock_;
+    for (const Site& site : options_.targets) {
+      phase.task.targets.PushBack(KeyOf({site, Operation::kAccess}));
+    }
+    phase.run_time = run_time_;
+    phase.rewinds = may_rewind_;
+    return phase;
+  }
+
+  Phase SearchPhase(const Goal& goal, Strategy strategy, std::uint64_t quota) const {
+    Phase phase = PhaseOf(Task::kSearch, quota);
+    phase.task.strategy = strategy;
+    phase.task.ending = goal.ending;
+    phase.task.wants_match = goal.match;
+    phase.task.seed = Mix(phase.task.seed, options_.shard);
+    phase.start.accesses = points_.chosen();
+    phase.jobs = options_.jobs;
+    phase.deadline = deadline_;
+    return phase;
+  }
+
+  PhaseResult Perform(const Phase& phase) {
+    PhaseResult result = workbench_.Perform(phase);
+    saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
+    // Timers of the kernel's go by the real clock, so the search must too.
+    if (result.kept && result.kept->ending.kind == Ending::kKernelTimer) {
+      workbench_.UseRealTime();
+      return Perform(phase);
+    }
+    return result;
+  }
+
+  // Runs the default schedule, and sets the limits on later runs by it. False if interrupted.
+  bool RunDefault() {
+    const std::int64_t start = MonotonicNow();
+    const PhaseResult result = Perform(PhaseOf(Task::kFollow, 1));
+    if (!result.kept) return false;
+    default_ = *result.kept;
+    default_time_ = MonotonicNow() - start;
+    skipped_time_ = result.skipped;
+    return true;
+  }
+
+  void CheckRepeats() {
+    const PhaseResult again = Perform(PhaseOf(Task::kFollow, 2));
+    result_.rewound = again.rewound;
+    result_.repeatable = !again.kept || (again.kept->ending.Matches(default_.ending) &&
+                                         again.kept->digest == default_.digest);
+    if (result_.repeatable || !again.rewound) return;
+    may_rewind_ = false;
+    CheckRepeats();
+  }
+
+  void SearchProgram() {
+    const bool exhaustive = options_.strategy == Strategy::kExhaustive;
+    if (!RunDefault()) return;
+    if (default_.ending.kind == Ending::kHang && default_.ending.code == Ending::kSteps) {
+      // Before waiting to see whether it ever ends, look for a failure in its first steps.
+      endless_ = true;
+      step_limit_ = kEndlessRun;
+      if (!RunDefault()) return;
+      CheckRepeats();
+      if (exhaustive) return Exhaust({default_.ending, false});
+      if (Pursue({default_.ending, false}, 2)) return;
+      endless_ = false;
+      step_limit_ = UINT64_MAX;
+      if (!RunDefault()) return;
+    }
+    // A run that passed a limit of time or memory would not stop at the same place again.
+    const bool hangs = default_.ending.kind == Ending::kHang;
+    if (!hangs) {
+      step_limit_ = 100'000 + 64 * default_.decisions;
+      if (options_.timeout.count() == 0) run_time_ = 2 * kSecond + 20 * default_time_;
+      CheckRepeats();
+    }
+    result_.threaded = default_.decisions != 0;
+    if (!result_.repeatable) return SearchByRecording();
+    if (!default_.ending.Matches(passing_)) return ExamineFailingDefault();
+    if (!options_.store.empty()) Keep(default_, Verdict::kKeep);
+    result_.exhausted = !result_.threaded;
+    if (!result_.threaded) return;
+    if (exhaustive) return Exhaust({passing_, false});
+    Pursue({passing_, false}, INT32_MAX);
+  }
+
+  void ExamineFailingDefault() {
+    const Ending ending = default_.ending;
+    std::optional<Run> other;
+    if (result_.threaded) {
+      // Some programs exit with a status of their own when all is well, and still have a bug.
+      const bool exits = ending.kind == Ending::kExit;
+      const Goal goal = exits ? Goal{ending, false} : Goal{passing_, true};
+      if (ending.kind == Ending::kHang) step_limit_ = kLongRun / 10;
+      if (options_.store.empty()) deadline_ = std::min(deadline_, MonotonicNow() + 5 * kSecond);
+      other = Sample(goal, !options_.store.empty() ? INT32_MAX : exits ? 4 : 2);
+      if (other && !other->ending.Matches(passing_) && Confirm(*other)) {
+        result_.notes.push_back(
+            fmt::format("the default schedule exits with status {0}; if that is a pass, say "
+                        "--passing-status {0}",
+                        ending.code));
+        return;
+      }
+    }
+    if (!Confirm(default_)) {
+      if (workbench_.interrupted()) return;
+      if (!workbench_.virtual_time()) return SearchByRecording();
+      // It may have been waiting for something that only real time brings.
+      workbench_.UseRealTime();
+      step_limit_ = UINT64_MAX;
+      deadline_ = MonotonicNow() + options_.budget.count();
+      return SearchProgram();
+    }
+    const bool passes = other && other->ending.Matches(passing_);
+    result_.failure->by_default = true;
+    result_.failure->always = !passes;
+    if (passes && !options_.store.empty() && Keep(Shrink(*other), Verdict::kPrefer)) {
+      result_.notes.emplace_back("a schedule that passes is now stored, and `run` will follow it");
+    }
+  }
+
+  // Finds the conflicts of one run. Once that has failed, it is not tried again.
+  void Discover(const Run& run) {
+    if (!discovers_ || Over()) return;
+    const std::int64_t allowance = std::max(options_.budget.count() / 4, 5 * kSecond);
+    const RunLimits limits{.time = run_time_, .points = endless_ ? kEndlessRun : UINT64_MAX};
+    discovers_ = points_.Discover(workbench_, {.run = run, .limits = limits},
+                                  std::min(deadline_, MonotonicNow() + allowance));
+    if (!discovers_ && !Over()) {
+      result_.notes.emplace_back(
+          "finding the conflicts of a run failed or took over a quarter of the budget, so some "
+          "accesses may not be points");
+    }
+  }
+
+  // Brings the points up to date with a run that went somewhere new, which it replaces with the
+  // next such run. True if it found more conflicts.
+  bool Refine(Run& novel) {
+    const std::size_t before = points_.candidates();
+    if (!std::exchange(refined_, true)) Discover(default_);
+    if (!novel.departures.empty()) Discover(novel);
+    Phase survey = PhaseOf(Task::kSurvey, result_.rewound ? 64 : 2);
+    survey.deadline = deadline_;
+    if (points_.candidates() == 0 && options_.strategy != Strategy::kExhaustive) return false;
+    const PhaseResult result = points_.Choose(workbench_, survey);
+    novel = result.novel;
+    saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
+    std::uint64_t steps = 0;
+    for (const SurveyedStep& step : result.survey) {
+      steps = step.thread == ThreadId::kNone ? 0 : steps + 1;
+      // Accesses add to a run's length. A run that was cut short says nothing about that.
+      if (!endless_ && step.operation == Operation::kExit) {
+        step_limit_ = std::max(step_limit_, 8 * steps);
+      }
+    }
+    return points_.candidates() != before;
+  }
+
+  // Rounds grow, and the first has only synchronization for points.
+  std::optional<Run> Sample(const Goal& goal, int rounds) {
+    const bool exhaustive = options_.strategy == Strategy::kExhaustive;
+    std::uint64_t quota =
+        result_.rewound ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 8;
+    std::int64_t allowance = 2 * kSecond;
+    for (int i = 0; i < rounds && !Over(); ++i, quota *= 3, allowance *= 2) {
+      if (round_++ != 0) Refine(novel_);
+      Phase phase = SearchPhase(goal, exhaustive ? Strategy::kPortfolio : options_.strategy, quota);
+      // Few steps need not mean little work.
+      if (result_.rewound) phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
+      const PhaseResult result = Perform(phase);
+      if (result.kept) return result.kept;
+      novel_ = result.novel;
+    }
+    return std::nullopt;
+  }
+
+  // Samples until a failure is confirmed.
+  bool Pursue(const Goal& goal, int rounds) {
+    while (const std::optional<Run> run = Sample(goal, rounds)) {
+      if (endless_ && run->ending.Matches(passing_)) return false;
+      if (Confirm(*run)) return true;
+      if (NoteFalseAlarm(*run)) {
+        SearchByRecording();
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void Exhaust(const Goal& goal) {
+    constexpr std::uint64_t kMostSurveys = 6;
+    while (++round_ <= kMostSurveys && (Refine(novel_) || round_ < 3) && !Over()) {
+    }
+    while (!Over()) {
+      Phase phase = SearchPhase(goal, Strategy::kExhaustive, UINT64_MAX);
+      phase.frontier = {static_cast<std::uint32_t>(options_.bound),
+                        static_cast<std::uint32_t>(options_.shard),
+                        static_cast<std::uint32_t>(options_.shards)};
+      const PhaseResult result = Perform(phase);
+      if (saw_try_lock_ != phase.task.keeps_unlocks) continue;
+      result_.states = result.states;
+      if (!result.kept) {
+        result_.exhausted = result.exhausted;
+        result_.covered = result.level;
+        return;
+      }
+      if (result.kept->ending.Matches(passing_)) {
+        // It ends after all, on some schedules.
+        endless_ = false;
+        step_limit_ = kLongRun;
+        return Exhaust({passing_, false});
+      }
+      const bool fewest = result.level == result.kept->preemptions && options_.shards == 1;
+      if (Confirm(*result.kept, fewest)) return;
+      if (NoteFalseAlarm(*result.kept)) return SearchByRecording();
+    }
+  }
+
+  // A run has failed in the search, but not when recorded. True if that keeps happening.
+  bool NoteFalseAlarm(const Run& run) {
+    result_.progress = {};
+    if (run.ending.kind == Ending::kHang) {
+      step_limit_ = std::min(step_limit_, UINT64_MAX / 8) * 8;
+      run_time_ *= options_.timeout.count() == 0 ? 2 : 1;
+      return false;
+    }
+    if (++false_alarms_ == kMostFalseAlarms / 2) may_rewind_ = result_.rewound = false;
+    return false_alarms_ >= kMostFalseAlarms;
+  }
+
+  Run Shrink(const Run& run) {
+    if (run.departures.empty()) return run;
+    Phase phase = PhaseOf(Task::kShrink, result_.rewound ? 1500 : 16);
+    if (run.ending.kind == Ending::kHang) phase.task.quota = 16;
+    if (run.ending.kind != Ending::kHang) phase.task.step_limit = 2 * run.decisions + 4096;
+    phase.start = run;
+    phase.deadline = MonotonicNow() + kShrinkTime;
+    return Perform(phase).kept.value_or(run);
+  }
+
+  // Tries every schedule with fewer preemptions, if there are few enough. True if none fails alike.
+  bool Minimize(Run& run) {
+    if (run.preemptions == 0 || !result_.rewound || run.ending.kind == Ending::kHang) {
+      return run.preemptions == 0;
+    }
+    Phase phase = SearchPhase({run.ending, true}, Strategy::kExhaustive, 4000);
+    phase.start.accesses = run.accesses;
+    phase.jobs = 1;
+    phase.frontier.bound = run.preemptions - 1;
+    phase.deadline = MonotonicNow() + kShrinkTime / 4;
+    const PhaseResult result = Perform(phase);
+    if (result.kept) {
+      const Strategy finder = run.strategy;
+      run = Shrink(*result.kept);
+      run.strategy = finder;
+    }
+    return result.level >= run.preemptions || result.exhausted;
+  }
+
+  // The recording of a hang is made in real time, to be sure that it is one.
+  std::optional<Taken> RecordAlike(const Run& run) {
+    Take take{.run = run, .limits = {.time = run_time_}, .needed = true};
+    if (run.ending.kind == Ending::kHang) {
+      take.real_time = true;
+      if (options_.timeout.count() == 0 && default_.ending.kind != Ending::kHang) {
+        take.limits.time +=
+            2 * skipped_time_ + (skipped_time_ > kSecond / 10 ? options_.max_delay.count() : 0);
+      }
+    }
+    const std::optional<Taken> taken = workbench_.Record(take);
+    return taken && taken->ending.Matches(run.ending) ? taken : std::nullopt;
+  }
+
+  bool Keep(const Run& run, Verdict verdict) {
+    const std::optional<Taken> taken = RecordAlike(run);
+    if (taken) StoreSchedule(*taken, verdict, options_);
+    return taken.has_value();
+  }
+
+  // Only a failure that happens again in an ordinary recording is reported.
+  bool Confirm(const Run& found, bool fewest = false) {
+    result_.progress = workbench_.progress();
+    Run run = Shrink(found);
+    fewest = fewest || Minimize(run);
+    std::optional<Taken> taken = RecordAlike(run);
+    if (!taken && run.departures != found.departures) {
+      fewest = false;
+      taken = RecordAlike(run = found);
+    }
+    if (!taken) return false;
+    Failure& failure = result_.failure.emplace(KeepFailure(*taken, options_));
+    StoreSchedule(*taken, Verdict::kBan, options_);
+    failure.preemptions = run.preemptions;
+    failure.fewest = fewest;
+    if (run.departures.empty()) return true;
+    failure.strategy = kStrategyNames.at(static_cast<std::size_t>(run.strategy));
+    Phase story = PhaseOf(Task::kFollow, 1);
+    story.start = run;
+    story.narrates = true;
+    story.deadline = MonotonicNow() + kShrinkTime;
+    if (!workbench_.interrupted()) Perform(story);
+    failure.story = Abridge(workbench_.Story());
+    return true;
+  }
+
+  // Where a schedule cannot be repeated, every run is recorded, so that a failure need not be.
+  void RecordUnderChaos() {
+    std::uint64_t index = 0;
+    const auto next = [&]() -> std::optional<Take> {
+      if (Over()) return std::nullopt;
+      return Take{.run = {.accesses = points_.chosen()},
+                  .chaos_seed = Mix(options_.seed, index++ * options_.shards + options_.shard),
+                  .limits = {.time = run_time_ + skipped_time_},
+                  .real_time = true};
+    };
+    const auto fails = [this](const Taken& taken) { return !taken.ending.Matches(passing_); };
+    const std::optional<Taken> taken =
+        workbench_.RecordUntil(options_.jobs, deadline_, next, fails);
+    if (!taken) return;
+    result_.failure = KeepFailure(*taken, options_);
+    result_.failure->strategy = "chaos";
+    StoreSchedule(*taken, Verdict::kBan, options_);
+  }
+
+  void SearchByRecording() {
+    result_.repeatable = result_.rewound = false;
+    result_.progress = {};
+    if (result_.threaded) Refine(novel_);
+    RecordUnderChaos();
+  }
+
+  void SearchServer() {
+    const std::int64_t start = MonotonicNow();
+    const bool timed = options_.timeout.count() != 0;
+    const std::optional<Taken> taken = workbench_.Record(
+        {.limits = {.time = timed ? run_time_ : kServerTimeout}, .real_time = true});
+    if (!taken) return;
+    if (!taken->client_started) {
+      throw UserError(Cause{"the server never came to wait for a client"},
+                      Remedy{"check under `samerun run` that it starts, and that it listens on "
+                             "loopback or a Unix socket"});
+    }
+    if (!taken->ending.Matches(passing_)) {
+      result_.failure = KeepFailure(*taken, options_);
+      result_.failure->by_default = true;
+      return;
+    }
+    if (!timed) run_time_ = 30 * kSecond + 20 * (MonotonicNow() - start);
+    RecordUnderChaos();
+  }
+
+  const ExploreOptions& options_;
+  Workbench workbench_;
+  Points points_;
+  const Ending passing_;
+  std::int64_t deadline_;
+  std::int64_t run_time_;
+  std::uint64_t step_limit_ = kLongRun;
+
+  Run default_;
+  std::int64_t default_time_ = 0;
+  std::int64_t skipped_time_ = 0;
+  Run novel_;
+  std::uint64_t round_ = 0;
+  int false_alarms_ = 0;
+  bool endless_ = false;
+  bool may_rewind_ = true;
+  bool discovers_ = true;
+  bool refined_ = false;
+  bool saw_try_lock_ = false;
+  ExploreResult result_;
+};
+
+}  // namespace
+
+ExploreResult Explore(const ExploreOptions& options) {
+  CheckMachine();
+  try {
+    FindProgram(options.command.at(0));
+  } catch (const UserError& error) {
+    throw std::runtime_error(error.what());  // A search has no statuses 126 and 127.
+  }
+  // A store that cannot be used is refused now, not after the search.
+  if (!options.store.empty()) const Store store(options.store, Store::Access::kReadWrite);
+  return Explorer(options).Search();
+}
+
+}  // namespace samerun

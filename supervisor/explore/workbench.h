@@ -1,0 +1,123 @@
+// Runs the guest for a search: in sandboxes, several at once, until a task is done.
+#pragma once
+
+#include <csignal>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "supervisor/explore/options.h"
+#include "supervisor/explore/search_session.h"
+
+namespace samerun {
+
+class Child;
+
+// A RunRecord, with the points that its departures count.
+struct Run {
+  Ending ending{};
+  Strategy strategy{};
+  std::uint32_t preemptions = 0;
+  std::uint64_t decisions = 0;
+  std::uint64_t digest = 0;
+  std::vector<Departure> departures{};
+  std::shared_ptr<Script> script{};
+  std::vector<Site> accesses{};
+};
+
+struct Phase {
+  Task task{};  // Each job gets a seed of its own.
+  Run start{};  // The points; and the run to follow or shrink.
+  std::uint32_t jobs = 1;
+  std::int64_t run_time = kNever;
+  std::int64_t deadline = kNever;
+  Frontier::Limits frontier{UINT32_MAX, 0, 1};
+  bool rewinds = true;
+  bool narrates = false;
+};
+
+struct PhaseResult {
+  std::optional<Run> kept;
+  Run novel;  // Only its departures and points are set.
+  std::vector<SurveyedStep> survey;
+  bool rewound = false;
+  bool saw_try_lock = false;
+  std::int64_t skipped = 0;  // As in LaunchNotes.
+  // Of an exhaustive search, as in Frontier.
+  bool exhausted = false;
+  std::uint32_t level = 0;
+  std::uint64_t states = 0;
+};
+
+// One run that is recorded.
+struct Take {
+  Run run{};  // Its departures are followed, unless there is chaos.
+  std::optional<std::uint64_t> chaos_seed{};
+  RunLimits limits{};
+  bool real_time = false;
+  bool needed = false;  // It goes on after one interrupt.
+};
+
+struct Taken {
+  Ending ending;
+  std::string recording;  // It lasts until the next take.
+  Take take;
+  bool client_started;
+  bool by_client;  // The ending is the client's exit.
+};
+
+// While it exists, SIGINT, SIGTERM and SIGHUP only end what is running.
+class Workbench {
+ public:
+  // The process must have no other thread.
+  explicit Workbench(const ExploreOptions& options);
+  Workbench(const Workbench&) = delete;
+  Workbench& operator=(const Workbench&) = delete;
+  ~Workbench();
+
+  PhaseResult Perform(const Phase& phase);
+  // Empty if it was interrupted.
+  std::optional<Taken> Record(const Take& take);
+  // Makes the takes that `next` gives, `jobs` at a time, until `wanted` accepts one.
+  std::optional<Taken> RecordUntil(std::uint32_t jobs, std::int64_t deadline,
+                                   const std::function<std::optional<Take>()>& next,
+                                   const std::function<bool(const Taken&)>& wanted);
+  // Runs `body` in another process, and gives what it returns. Empty if it fails or is late.
+  std::optional<std::string> Compute(std::int64_t deadline,
+                                     const std::function<std::string()>& body);
+
+  void UseRealTime() { clock_.on = false; }
+  bool virtual_time() const { return clock_.on; }
+  bool interrupted() const { return interrupts_ > 0; }
+  ExploreProgress progress() const;
+  // What the last phase that narrates has told.
+  std::vector<std::string> Story() const;
+
+ private:
+  std::unique_ptr<Child> Start(LiveOptions live, SearchSession::Purpose purpose, int board_fd,
+                               bool real_time);
+  LiveOptions OptionsFor(const Run& run) const;
+  [[noreturn]] void ThrowFailure() const;
+  // Waits a moment, or until a child ends or a signal comes.
+  void Pause();
+
+  const ExploreOptions& options_;
+  std::string scratch_;
+  sigset_t old_mask_{};
+  VirtualClock clock_{};
+  std::set<KnownSite> loops_;
+  int interrupts_ = 0;
+  std::int64_t started_ = MonotonicNow();
+  std::int64_t next_progress_ = started_;
+  std::uint64_t runs_ = 0;
+  OrderSketch orders_{};
+};
+
+// How many distinct values a HyperLogLog sketch has seen, to within a few percent.
+std::uint64_t EstimateDistinct(std::span<const std::uint8_t> ranks);
+
+}  // namespace samerun
