@@ -77,7 +77,9 @@ bool Classify(File& file, int fd) {
   file.regular = S_ISREG(mode) || S_ISBLK(mode);
   file.socket = S_ISSOCK(mode);
   file.stream_socket = file.socket && SocketOption<int>(fd, SO_TYPE) == SOCK_STREAM;
-  file.tcp = file.stream_socket && SocketOption<int>(fd, SO_PROTOCOL) == IPPROTO_TCP;
+  const int protocol = file.socket ? SocketOption<int>(fd, SO_PROTOCOL) : 0;
+  file.tcp = file.stream_socket && protocol == IPPROTO_TCP;
+  file.udp = !file.stream_socket && protocol == IPPROTO_UDP;
   file.kind = file.regular || S_ISDIR(mode) ? FileKind::kPlain : FileKind::kPollable;
   if (file.regular && Journaling()) {
     file.inode = journal::Input(Tag::kValue, [&] { return Mix(status.st_dev, status.st_ino); });

@@ -3,8 +3,15 @@
 #pragma once
 
 #include "enforce/runtime/agent.h"
+#include "enforce/runtime/clock.h"
 
 namespace samerun::agent {
+
+// The guest has a client, whose timing it depends on from now on.
+inline void StartServing() {
+  state.matcher.StartServing();
+  GoByRealTime();
+}
 
 inline void EndRequest() {
   if (Self().client == nullptr) return;

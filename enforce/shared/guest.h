@@ -56,6 +56,8 @@ struct File {
   bool socket;
   bool stream_socket;
   bool tcp;
+  bool udp;
+  bool answers;  // A UDP socket with an address of its own and no peer: each datagram is a request.
   bool regular;
   bool registered;      // With the guest-wide epoll instance.
   bool refuses_nowait;  // RWF_NOWAIT does not work on it.

@@ -14,7 +14,7 @@ Handler Open, ReadLink;
 // transfer.cc
 Handler Receive, Send, TransferMany, Splice;
 // sockets.cc
-Handler Accept, Connect, SetSocketOption, Shutdown;
+Handler Bind, Accept, Connect, SetSocketOption, Shutdown;
 // poll.cc
 Handler Poll, Select;
 // epoll.cc

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 
 #include "enforce/runtime/files.h"
@@ -34,6 +35,16 @@ long StartConnecting(const Call& call) {
 
 }  // namespace
 
+long Bind(const Call& call) {
+  File* file = FileOf(call.Int(0));
+  sockaddr_in address{};  // The port is in the same place for IPv6.
+  const long result = Pass(call);
+  if (result == 0 && file != nullptr && file->udp && call.Ptr<sockaddr_in>(1).Load(address)) {
+    file->answers = address.sin_port != 0;
+  }
+  return result;
+}
+
 long Accept(const Call& call) {
   File* listener = FileOf(call.Int(0));
   if (listener == nullptr) return -EBADF;
@@ -56,8 +67,7 @@ long Accept(const Call& call) {
   file.nonblocking = call.number == SYS_accept4 && (call[3] & SOCK_NONBLOCK) != 0;
   file.mode_known = file.nonblocking;
   Register(file, fd);
-  state.matcher.StartServing();
-  GoByRealTime();
+  StartServing();
   return result;
 }
 
@@ -66,6 +76,7 @@ long Connect(const Call& call) {
   if (file == nullptr) return -EBADF;
   LearnMode(*file, call.Int(0));
   state.files_changed = true;
+  file->answers = false;
   if (file->nonblocking) return Pass(call);
   const long result = StartConnecting(call);
   // A Unix socket whose listener has a full backlog gives no event when there is room.

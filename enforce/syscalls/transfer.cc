@@ -146,6 +146,12 @@ void AdoptPassedDescriptors(const iovec& control_data) {
   }
 }
 
+void NoteRequest(File& client, const Transfer& transfer, std::uint64_t size) {
+  const iovec head = transfer.PieceAfter(0);
+  NoteRequestBytes(client, GuestPtr<std::uint8_t>(Word(head.iov_base)),
+                   std::min(head.iov_len, size), size);
+}
+
 long ReceiveFromClient(File& file, const Transfer& transfer) {
   if ((transfer.flags() & (MSG_OOB | MSG_ERRQUEUE)) != 0) return Attempt(file, transfer);
   const std::uint32_t events = file.replied ? EventsOf(file, transfer.fd()) : file.ready;
@@ -159,11 +165,7 @@ long ReceiveFromClient(File& file, const Transfer& transfer) {
                             Word(result) < transfer.Size());
   if (drained) file.ready &= ~(POLLIN | POLLRDNORM);
   if (drained || consumed) file.unsure = !drained;
-  if (consumed) {
-    const iovec head = transfer.PieceAfter(0);
-    NoteRequestBytes(file, GuestPtr<std::uint8_t>(Word(head.iov_base)),
-                     std::min(head.iov_len, Word(result)), result);
-  }
+  if (consumed) NoteRequest(file, transfer, result);
   return result;
 }
 
@@ -189,6 +191,11 @@ long AttemptOnStream(File& file, const Transfer& transfer) {
   } else {
     FlushReplies();
     result = Attempt(file, transfer);
+    if (file.answers && !transfer.sends && result > 0 && (transfer.flags() & MSG_PEEK) == 0) {
+      StartServing();
+      EndRequest();
+      NoteRequest(file, transfer, result);
+    }
     state.files_changed = state.files_changed || result >= 0;
     state.sockets_changed = state.sockets_changed || (result > 0 && transfer.sends && file.socket);
   }

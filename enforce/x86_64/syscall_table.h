@@ -96,7 +96,7 @@ inline constexpr SyscallSpec kSyscalls[] = {
 
     // Sockets.
     {SYS_socket, Pass, kReturnsFd},
-    {SYS_bind, Pass},
+    {SYS_bind, Bind},
     {SYS_listen, Pass},
     {SYS_accept, Accept, kPlainCall, {LengthAt(1, 2)}},
     {SYS_accept4, Accept, kPlainCall, {LengthAt(1, 2)}},

@@ -123,3 +123,14 @@ THREAD(WatchClocks) {
 }
 
 SCENARIO(cpu_clocks_advance_and_never_go_back) { Together(3, WatchClocks); }
+
+static volatile sig_atomic_t storm_signals;
+static void CountStorm(__attribute__((unused)) int signal) {
+  if (++storm_signals == 20) OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL));
+}
+
+SCENARIO(faster_than_a_stop) {
+  signal(SIGALRM, CountStorm);
+  OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 5}, {0, 5}}, NULL));
+  AWAIT(storm_signals >= 20);
+}

@@ -21,6 +21,7 @@ namespace {
 constexpr int kSeccompTrap = 1;  // The si_code.
 // Each try catches one more way into a syscall.
 constexpr int kPlantsPerSyscall = 4;
+constexpr std::int64_t kShortestTimerPeriod = 80'000;
 
 sigset_t ChildSignal() {
   sigset_t set;
@@ -105,6 +106,9 @@ void Supervisor::RunUntilHeld(Session& session) {
     if (wait <= 0) {
       // A lane may have passed the turn to a process just as that was killed.
       if (Holder() == nullptr) ReassignTurn();
+      for (const auto& [pid, tracee] : tracees_) {
+        if (tracee->held_signals != 0) Interrupt(*tracee);
+      }
       next_tick = session.OnTick() + MonotonicNow();
     } else if (!HandleNextEvent()) {
       const timespec limit{wait / kSecond, wait % kSecond};
@@ -215,6 +219,7 @@ void Supervisor::OnStop(Tracee& tracee, int status) {
         ptrace(PTRACE_LISTEN, tracee.pid(), 0, 0);  // It stays stopped, as it would natively.
         return;
       }
+      if (tracee.held_signals != 0) tracee.HoldSignals(0);
       if (tracee.has_agent()) session_->OnInterrupted(tracee);
       break;
     default:
@@ -363,6 +368,13 @@ void Supervisor::PostSignal(Tracee& tracee, const siginfo_t& info) {
   const bool of_death =
       info.si_signo == SIGCHLD && info.si_code >= CLD_EXITED && info.si_code <= CLD_DUMPED;
   if (of_death && tracee.children.erase(info.si_pid) > 0) return;
+  // A timer that is faster than a stop would never let the lane run. It waits for the next tick.
+  if (info.si_code == SI_TIMER || info.si_code == SI_KERNEL) {
+    const std::int64_t now = MonotonicNow();
+    if (now - std::exchange(tracee.last_timer_signal, now) < kShortestTimerPeriod) {
+      tracee.HoldSignals(tracee.held_signals | SignalBit(info.si_signo));
+    }
+  }
   Post({Message::kSignal, tracee.slot(), tracee.pid(), 0, info});
 }
 

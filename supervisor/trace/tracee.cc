@@ -122,6 +122,11 @@ std::int64_t Tracee::CpuTime() const {
 // A tracee that was killed meanwhile fails every request, and is then reported as dead.
 void Tracee::Resume(int signal) const { ptrace(PTRACE_CONT, pid_, 0, signal); }
 
+void Tracee::HoldSignals(std::uint64_t signals) {
+  held_signals = signals;
+  ptrace(PTRACE_SETSIGMASK, pid_, sizeof signals, &signals);
+}
+
 int Tracee::AwaitStop() const {
   // A death stays to be collected by the supervisor's loop, which may have files to finish first.
   siginfo_t info{};

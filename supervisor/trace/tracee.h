@@ -86,6 +86,11 @@ class Tracee final : public CodeMemory {
   bool Step();
   int AwaitStop() const;
 
+  // Has the kernel keep these signals pending, and no others.
+  void HoldSignals(std::uint64_t signals);
+
+  std::uint64_t held_signals = 0;
+  std::int64_t last_timer_signal = 0;
   std::optional<int> pending_status;
   std::map<std::uint64_t, int> syscall_traps;  // How often each address has trapped.
   std::set<pid_t> children;  // The agent tells it of their deaths, so the kernel must not.
