@@ -14,6 +14,7 @@
 #include "cli/text_file.h"
 #include "schedstore/store.h"
 #include "schedstore/support/error.h"
+#include "supervisor/lanes/costing.h"
 #include "supervisor/races/suppressions.h"
 
 namespace samerun {
@@ -40,7 +41,11 @@ int CheckRecording(const Arguments& arguments) {
   if (!arguments.store.empty()) store.emplace(arguments.store, Store::Access::kReadWrite);
   const Findings findings = CheckForRaces(arguments.recording);
   // A race that is not reported must still be ordered.
-  if (store) store->Merge(CheckedBook(arguments.recording, findings));
+  if (store) {
+    const Book checked = CheckedBook(arguments.recording, findings);
+    store->Merge(checked);
+    PlanLanes(arguments.recording, checked, *store);
+  }
 
   RaceListing listing;
   for (const RaceReport& race : findings.races) {

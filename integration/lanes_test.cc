@@ -46,6 +46,30 @@ TEST_P(LanesSynchronized, GiveOneOutputOnceCostsAreLearned) {
   }
 }
 
+using LanesRacy = Lanes;
+INSTANTIATE_TEST_SUITE_P(, LanesRacy,
+                         testing::Values("racy_global", "racy_thousands", "racy_heap",
+                                         "racy_append", "racy_check_then_act",
+                                         "racy_atomic_tickets", "racy_memcpy"),
+                         NameOf);
+
+TEST_P(LanesRacy, VaryUntilTheirRacesAreStored) {
+  ASSERT_TRUE(Succeeded(RunOn(2, guest_)));
+  std::set<std::string> unordered;
+  for (int run = 0; run < 200 && unordered.size() < 2; ++run) unordered.merge(Outputs(4, 1));
+  ASSERT_GT(unordered.size(), 1);
+  ASSERT_TRUE(Succeeded(space_.Record(guest_, "rec", {"--store", "store"})));
+  for (const int lanes : {2, 4}) EXPECT_EQ(Outputs(lanes, Runs(4)).size(), 1) << lanes << " lanes";
+}
+
+TEST(LaneCount, ACheckedProgramThatGainsGetsEveryCore) {
+  const Workspace space;
+  const Argv guest = Guest("parallel", {"ordered_by_mutex"});
+  ASSERT_TRUE(Succeeded(space.Record(guest, "rec", {"--store", "store"})));
+  ASSERT_TRUE(Succeeded(space.Run(guest, {"--store", "store", "--stats", "stats"})));
+  EXPECT_EQ(Json(space.Read("stats")).Number("lanes"), std::stoi(space.RunNatively({"nproc"}).out));
+}
+
 TEST(LaneCount, AnUncheckedProgramGetsOneByDefault) {
   const Workspace space;
   const Argv guest = Guest("parallel", {"ordered_by_mutex"});

@@ -32,8 +32,8 @@ struct LanePlan {
   std::vector<Site> exits;    // Where threads leave the turn for a long step.
   std::vector<Site> ordered;  // Racy accesses and contended atomics, sorted.
   bool checked = false;       // For races.
-  std::uint32_t parallel_permille =
-      0;  // Of the guest's time, in long steps that kept others waiting.
+  // The share of the guest's time in long steps that kept other threads waiting.
+  std::uint32_t parallel_permille = 0;
 };
 
 // Two instructions that used the same bytes in no order. `first` is the lesser; they may be equal.

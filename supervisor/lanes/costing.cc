@@ -1,6 +1,7 @@
 #include "supervisor/lanes/costing.h"
 
 #include <algorithm>
+#include <set>
 
 #include "supervisor/lanes/lane_planner.h"
 #include "supervisor/replay/replay_session.h"
@@ -23,11 +24,25 @@ class CostingReplay : public ReplaySession {
 
 }  // namespace
 
-LanePlan PlanLanes(const std::string& recording, std::vector<Site> ordered) {
+void PlanLanes(const std::string& recording, const Book& checked, Store& store) {
+  // The book is the recorded build's, whatever is installed here.
+  const Book known = store
+                         .Load(checked.program,
+                               [&checked](const std::string& path) {
+                                 const auto module =
+                                     std::ranges::find(checked.modules, path, &ModuleRecord::path);
+                                 return module != checked.modules.end() ? module->build_id : "";
+                               })
+                         .book;
+  std::set<Site> ordered(known.atomics.begin(), known.atomics.end());
+  for (const KnownRace& race : known.races) ordered.insert({race.first, race.second});
+  if (known.lane_plan && known.lane_plan->checked &&
+      std::ranges::includes(known.lane_plan->ordered, ordered))
+    return;
   CostingReplay replay(recording);
-  replay.planner.Learn(std::move(ordered), true);
+  replay.planner.Learn({ordered.begin(), ordered.end()}, true);
   replay.Run();
-  return replay.planner.Learned().value_or(LanePlan{});
+  store.Merge({checked.program, checked.modules, {}, {}, {}, replay.planner.Learned()});
 }
 
 }  // namespace samerun

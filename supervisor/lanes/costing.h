@@ -1,14 +1,14 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "schedstore/format/book.h"
+#include "schedstore/store.h"
 
 namespace samerun {
 
-// Replays a recording that was checked for races, and measures its steps. `ordered` are the racy
-// accesses and contended atomics that the check found.
-LanePlan PlanLanes(const std::string& recording, std::vector<Site> ordered);
+// After `checked`, the result of checking a recording for races, has been merged into the store.
+// Unless the store's plan already orders all that it knows, replays the recording to measure its
+// steps, and stores a new plan.
+void PlanLanes(const std::string& recording, const Book& checked, Store& store);
 
 }  // namespace samerun
