@@ -12,8 +12,9 @@
 
 namespace samerun {
 
-enum class Miss : std::uint8_t { kNone, kNewPath, kNotApproved, kBanned, kLeftOrder };
-inline constexpr std::array kMissNames{"none", "new_path", "not_approved", "banned", "left_order"};
+enum class Miss : std::uint8_t { kNone, kNewPath, kNotApproved, kBanned, kLeftOrder, kPreempted };
+inline constexpr std::array kMissNames{"none",   "new_path",   "not_approved",
+                                       "banned", "left_order", "preempted"};
 
 // One thread's place on its path.
 struct Cursor {
@@ -78,6 +79,11 @@ class Matcher {
     }
   }
 
+  // The thread's place in the order came from the watchdog, and not from a schedule.
+  void NotePreempted(Cursor& cursor) {
+    if (cursor.miss == Miss::kNone) cursor.miss = Miss::kPreempted;
+    if (!serving_) MissProgram(Miss::kPreempted);
+  }
   void MissProgram(Miss miss) {
     if (program_miss_ == Miss::kNone) program_miss_ = miss;
   }

@@ -136,9 +136,12 @@ void ServeUrgentRequest() {
   const bool out_of_patience = journal::Number(Word(control.out_of_patience.load())) != 0;
   journal::End();
   if (out_of_patience) GoByRealTime();
-  if (!state.runnable.empty()) ++state.preemptions;
   NoteLongStep();
   Admit(Admission::kNow);
+  if (!state.runnable.empty()) {
+    ++state.preemptions;
+    state.matcher.NotePreempted(Self().cursor);
+  }
   Preempt();
 }
 
