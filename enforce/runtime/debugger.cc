@@ -11,11 +11,6 @@ namespace {
 
 constexpr Debugger& shared = control.debugger;
 
-void Log(const ProbeHit& hit) {
-  shared.log[1] = shared.log[0];
-  shared.log[0] = hit;
-}
-
 // Returns whether to stop.
 bool CountArrival(std::uint64_t pc) {
   for (std::uint32_t i = 0; i < shared.probes.size(); ++i) {
@@ -23,7 +18,7 @@ bool CountArrival(std::uint64_t pc) {
     if (probe.address != pc || probe.process_slot != ThisLane().process_slot) continue;
     if (std::exchange(probe.stretch, state.points) != state.points) probe.count = 0;
     if (std::exchange(shared.first_pc, 0) != pc) ++probe.count;
-    if (probe.logged) Log({ProbeHit::kProbe, i, state.points, probe.count});
+    if (probe.logged) shared.log = {{{true, i, state.points, probe.count}, shared.log[0]}};
     return probe.count >= probe.stop_at;
   }
   return false;
@@ -64,10 +59,11 @@ std::uint64_t NextInstruction(const Context& context) {
 // Returns whether to stop.
 bool BeginStretch() {
   const ThreadId thread = Self().id;
-  if (shared.thread == shared.followed) Log({ProbeHit::kFollowedLeft, 0, state.points, 0});
+  shared.handovers[shared.thread_slot] = {shared.thread, state.points};
   shared.next_stretch = state.points + 1;
   shared.first_pc = NextInstruction(*ThisLane().context);
   shared.thread = thread;
+  shared.thread_slot = state.current_slot;
   const int signal = shared.first_signal = std::exchange(shared.signal, 0);
   // A breakpoint that was planted during a fault's handler may cover where that returns to.
   if (ThisFrame().resume == ThisLane().context->fault_pc) return true;

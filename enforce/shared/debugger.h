@@ -25,7 +25,7 @@ struct Probe {
 };
 
 struct ProbeHit {
-  enum Kind : std::uint32_t { kNone, kProbe, kFollowedLeft } kind;
+  bool happened;
   std::uint32_t probe;
   std::uint64_t stretch;
   std::uint64_t count;
@@ -40,6 +40,12 @@ struct StretchStops {
   SignalSet handlers = 0;  // It starts in the handler of one of these.
 };
 
+// The stretch that came after a thread's last.
+struct Handover {
+  ThreadId thread;
+  std::uint64_t stretch;
+};
+
 struct Debugger {
   bool attached;
   bool stepping;               // Stop whenever a thread is about to leave the agent.
@@ -47,15 +53,16 @@ struct Debugger {
   std::atomic<bool> pause;     // Stop at the next stretch.
   std::uint64_t muted_before;  // Output from earlier points has been shown already.
   StretchStops stops;
-  ThreadId followed;  // Log each stretch that comes after one of this thread's.
 
   std::uint64_t next_stretch;
-  std::uint64_t first_pc;       // Of this stretch, until a probe there is reached.
-  ThreadId thread;              // Of this stretch.
+  std::uint64_t first_pc;  // Of this stretch, until a probe there is reached.
+  ThreadId thread;         // Of this stretch.
+  std::uint32_t thread_slot;
   int signal;                   // Whose handler the next stretch starts in, or 0.
   int first_signal;             // The same, for this stretch.
   std::array<ProbeHit, 2> log;  // The last two, newest first.
   FixedVector<Probe, 4096> probes;
+  std::array<Handover, kMaxThreads> handovers;  // By slot.
 };
 
 }  // namespace samerun

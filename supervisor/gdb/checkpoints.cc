@@ -10,11 +10,12 @@ namespace samerun {
 namespace {
 
 constexpr std::size_t kFewest = 6;
-constexpr std::size_t kMost = 64;
+constexpr std::size_t kMost = 128;
 constexpr std::size_t kMostProcesses = 512;
 constexpr std::uint64_t kRecentUses = 4;
-// Within about this much of the present, checkpoints are spaced evenly.
-constexpr double kNear = 5.0 * kSecond;
+// Gaps grow with the distance from the present, between these two.
+constexpr std::int64_t kNear = 200 * kMillisecond;
+constexpr std::int64_t kFar = 5 * kSecond;
 
 bool IsMemoryShort() {
   std::ifstream figures("/proc/meminfo");
@@ -40,7 +41,7 @@ bool Checkpoints::Add(Machine& machine, std::int64_t time) {
   const auto place = std::ranges::upper_bound(
       list_, std::pair(saved->position.stretch, time), {},
       [](const Checkpoint& other) { return std::pair(other.position().stretch, other.time); });
-  list_.insert(place, {std::move(saved), time, state.admissions, state.last_thread_id, ++uses_});
+  list_.insert(place, {std::move(saved), time, state.admissions, ++uses_});
 
   const auto processes = std::ranges::count_if(state.processes.touched(),
                                                [](const Process& one) { return one.pid != 0; });
@@ -58,7 +59,7 @@ void Checkpoints::DropOne(std::int64_t now) {
   for (std::size_t i = 1; i < list_.size(); ++i) {
     if (list_[i].last_use + kRecentUses > uses_ || i + 1 == list_.size()) continue;
     const double loss = static_cast<double>(list_[i + 1].time - list_[i - 1].time) /
-                        (static_cast<double>(std::abs(list_[i].time - now)) + kNear);
+                        static_cast<double>(std::clamp(std::abs(list_[i].time - now), kNear, kFar));
     if (loss < least) {
       least = loss;
       chosen = i;

@@ -13,7 +13,6 @@ struct Checkpoint {
   std::unique_ptr<Machine::Saved> saved;
   std::int64_t time = 0;  // How long the replay took to get there, in nanoseconds.
   std::uint64_t window = 0;
-  std::uint32_t last_thread_id = 0;
   std::uint64_t last_use = 0;
 
   const Position& position() const { return saved->position; }

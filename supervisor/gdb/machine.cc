@@ -94,7 +94,6 @@ void Machine::Prepare(const Goal& goal) {
   agent.diverted = diverted_;
   agent.muted_before = furthest_ + 1;
   agent.stops = goal.stretch;
-  agent.followed = goal.followed;
   agent.first_pc = agent.first_signal = 0;
   agent.log = {};
   agent.probes.Truncate(0);
@@ -238,21 +237,15 @@ Stop Machine::Conclude(const Goal& goal, bool stepped) {
   const Debugger& agent = shared();
   Stop stop{.signal = diverted_ ? fault_ : agent.first_signal, .lost = lost_ && !diverted_};
   const std::uint64_t stretch = ending_ ? agent.next_stretch : state().points;
-  const auto start_in = [this](std::uint64_t which) {
-    return which == position_.stretch ? position_ : Position{which};
-  };
   for (const ProbeHit& hit : agent.log) {
-    if (hit.kind == ProbeHit::kFollowedLeft && goal.followed != ThreadId::kNone) {
-      stop.logged = {{hit.stretch}, {}};
-    } else if (hit.kind == ProbeHit::kProbe && hit.probe < probes_.size()) {
-      const Probe& probe = agent.probes[hit.probe];
-      if (hit.stretch == stretch && probe.address == pc_ && hit.count == probe.count) continue;
-      stop.logged = {start_in(hit.stretch).With({probes_[hit.probe], hit.count}),
-                     probes_[hit.probe]};
-    }
+    if (!hit.happened || hit.probe >= probes_.size()) break;
+    const Probe& probe = agent.probes[hit.probe];
+    if (hit.stretch == stretch && probe.address == pc_ && hit.count == probe.count) continue;
+    const Trigger& trigger = probes_[hit.probe];
+    const Position start = hit.stretch == position_.stretch ? position_ : Position{hit.stretch};
+    stop.logged = {start.With({trigger, hit.count}), trigger};
     break;
   }
-  if (ending_ && agent.thread == goal.followed) stop.logged = {{stretch}, {}};
 
   const bool same_stretch = stretch == position_.stretch;
   const std::optional<Hop> hop = ending_ ? std::nullopt : HopToHere(goal);
@@ -278,6 +271,15 @@ Stop Machine::Conclude(const Goal& goal, bool stepped) {
 ThreadId Machine::running() const {
   const Thread& thread = state().threads[state().current_slot];
   return thread.process_slot == focus_slot_ ? thread.id : ThreadId::kNone;
+}
+
+std::uint64_t Machine::StretchAfter(ThreadId thread) const {
+  if (ending_ && shared().thread == thread) return position_.stretch;
+  for (const Thread& one : state().threads.touched()) {
+    const Handover& handover = shared().handovers[state().threads.SlotOf(one)];
+    if (handover.thread == thread) return handover.stretch;
+  }
+  return 0;
 }
 
 std::vector<const Thread*> Machine::Threads() const {

@@ -18,17 +18,15 @@ namespace samerun {
 // When a run stops: at the first of these.
 struct Goal {
   StretchStops stretch{};
-  std::optional<Hop> hop{};             // Within the present stretch.
-  std::vector<Trigger> traps{};         // In the debugged process.
-  bool local = false;                   // The traps are in the process that runs now instead.
-  bool logs = false;                    // Sites among the traps do not stop it, but are logged.
-  ThreadId followed = ThreadId::kNone;  // The ends of this thread's stretches are logged.
+  std::optional<Hop> hop{};        // Within the present stretch.
+  std::vector<Trigger> traps{};    // In the debugged process.
+  bool local = false;              // The traps are in the process that runs now instead.
+  bool logs = false;               // Sites among the traps do not stop it, but are logged.
   std::int64_t patience = kNever;  // After so many nanoseconds, any position with a name will do.
   bool interruptible = false;
 };
 
-// A trap that fired, or the end of a followed thread's stretch, which has the trigger kStep.
-// Breakpoints fire at their instruction; the others, at the position after it.
+// A trap that fired: a breakpoint at its instruction, a watchpoint at the position after it.
 struct Sighting {
   Position position;
   Trigger trigger;
@@ -78,6 +76,8 @@ class Machine final : public ReplaySession {
   const State& state() const { return world().state; }
   // The thread whose turn it is, if that is in the debugged process.
   ThreadId running() const;
+  // The stretch that began when this thread last stopped running, or 0.
+  std::uint64_t StretchAfter(ThreadId thread) const;
   std::uint64_t pc() const { return pc_; }
   Tracee& focus() { return *supervisor().TraceeIn(focus_slot_); }
   int pid() const { return state().processes[focus_slot_].pid; }  // As recorded.

@@ -257,18 +257,22 @@ std::optional<Sighting> Timeline::Search(const Position& from, const Position& t
   return later ? later : Search(from, *middle, goal);
 }
 
-// Leaves the machine anywhere, unless it was interrupted.
-std::optional<Sighting> Timeline::FindLast(const Goal& goal) {
-  for (Position to = here();;) {
+// The last trap before here, from the stretch `since` on. Leaves the machine anywhere before here.
+std::optional<Sighting> Timeline::FindLast(const Traps& traps, std::uint64_t since) {
+  for (Position to = here(); !traps.empty() && to.stretch >= since;) {
     const Checkpoint* start = checkpoints_.Before(to, true);
-    if (start == nullptr) return std::nullopt;
+    if (start == nullptr) break;
     const Position from = start->position();
-    const bool before_thread = ThreadId{start->last_thread_id} < goal.followed;
-    if (auto sighting = Search(from, to, goal)) return sighting;
-    if (machine_.interrupted()) Seek(from);
-    if (machine_.interrupted() || before_thread) return std::nullopt;
+    if (auto sighting = Search(from, to, {.traps = traps, .logs = true})) {
+      return sighting->position.stretch >= since ? sighting : std::nullopt;
+    }
+    if (machine_.interrupted()) {
+      Seek(from);
+      break;
+    }
     to = from;
   }
+  return std::nullopt;
 }
 
 // Finds a position from here on that is nearer to Next(here(), trigger). If a few steps do not get
@@ -317,31 +321,27 @@ Event Timeline::Land(const Sighting& sighting) {
 }
 
 Event Timeline::ReverseContinue(const Traps& traps) {
-  if (!traps.empty()) {
-    if (const auto sighting = FindLast({.traps = traps, .logs = true})) return Land(*sighting);
-    if (machine_.interrupted()) return {Event::kInterrupt};
-  }
+  if (const auto sighting = FindLast(traps, 0)) return Land(*sighting);
+  if (machine_.interrupted()) return {Event::kInterrupt};
   GoToBeginning();
   return {Event::kBeginning};
 }
 
-Event Timeline::ReverseStep(ThreadId thread, const Traps& traps) {
-  const Position start = here();
+Event Timeline::ReverseStep(ThreadId thread, Traps traps) {
+  std::erase_if(traps, std::mem_fn(&Trigger::is_code));
   do {
     Position after = here();
     if (after.path.empty() || machine_.running() != thread) {
-      const auto sighting = FindLast({.traps = traps, .logs = true, .followed = thread});
-      if (!sighting && machine_.interrupted()) return {Event::kInterrupt};
-      if (!sighting) {
-        Seek(start);
+      after = {machine_.StretchAfter(thread)};
+      if (after.stretch <= checkpoints_.first().position().stretch) {
         return {Event::kBeginning, thread};
       }
-      if (sighting->trigger.kind != Trigger::kStep) return Land(*sighting);
-      after = sighting->position;
+      if (const auto sighting = FindLast(traps, after.stretch)) return Land(*sighting);
+      if (machine_.interrupted()) return {Event::kInterrupt};
     }
     Seek(Preceding(after));
   } while (machine_.running() != thread);
-  if (std::ranges::all_of(traps, &Trigger::is_code)) return {Event::kArrived};
+  if (traps.empty()) return {Event::kArrived};
   const Position position = here();
   const std::optional<Sighting> access = Move({.traps = traps}, true).access;
   Seek(position);

@@ -35,7 +35,8 @@ class Timeline {
   // Runs the thread's next instruction. A thread that is parked only comes to the end of its wait.
   Event Step(ThreadId thread, const Traps& traps);
   Event ReverseContinue(const Traps& traps);
-  Event ReverseStep(ThreadId thread, const Traps& traps);
+  // To before the thread's last instruction. Other threads stop it with watchpoints only.
+  Event ReverseStep(ThreadId thread, Traps traps);
   // To the process's first instruction in this window or a later one. It stops at an exec on the
   // way.
   Event GoToWindow(std::uint64_t window);
@@ -67,7 +68,7 @@ class Timeline {
   bool Follow(const Position& to, Goal goal = {}, const Visitor& visit = {});
   Scanned Scan(const Position& to, const Goal& goal, int budget);
   std::optional<Sighting> Search(const Position& from, const Position& to, const Goal& goal);
-  std::optional<Sighting> FindLast(const Goal& goal);
+  std::optional<Sighting> FindLast(const Traps& traps, std::uint64_t since);
   Nearer Approach(const std::optional<Trigger>& trigger, int steps);
   Position Preceding(const Position& to);
   Event Land(const Sighting& sighting);
