@@ -21,6 +21,9 @@ struct ProbeOptions {
   // Null to report every access. Otherwise a copy of it is in Observation::shared_pages.
   const std::vector<bool>* shared_pages = nullptr;
   bool calls = false;  // Report calls and returns too.
+  // Otherwise an instruction that reads the same address again, with no synchronization or switch
+  // of threads between, is reported once.
+  bool every_read = false;
 };
 
 // A thread's registers, in the order of the encoding.

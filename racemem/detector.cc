@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "racemem/polling.h"
 #include "schedstore/support/error.h"
@@ -36,6 +37,8 @@ Detector::Clock& Detector::ClockOf(ThreadId thread) {
 }
 
 void Detector::Publish(ThreadId thread, Instant moment, Clock& to) {
+  ++era_;
+  last_release_ = std::max(last_release_, moment + 1);
   Join(to, ClockOf(thread));
   if (to.size() <= Number(thread)) to.resize(Number(thread) + 1);
   to[Number(thread)] = std::max(to[Number(thread)], moment + 1);
@@ -62,6 +65,7 @@ Detector::Clock& Detector::Mark(Index& head, std::uint8_t mask) {
 }
 
 void Detector::OnFresh(Location start, std::uint64_t size) {
+  ++era_;
   shadow_.Clear(start, size, [this](const Cell& cell) {
     if (cell.thread != ThreadId::kNone) return;
     marks_[cell.probe].clear();
@@ -88,26 +92,45 @@ void Detector::OnOrder(ThreadId from, ThreadId to, Instant moment) {
 
 void Detector::OnAccess(const Access& access) {
   const AccessProbe& probe = *access.probe;
+  if (std::exchange(running_, access.thread) != access.thread) ++era_;
+  constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
+  Recent& recent = recent_[((access.location + probe.number * 4099UL) * kSpread >> 40) % kRecent];
+  if (recent.location == access.location && recent.era == era_ && recent.probe == probe.number) {
+    // It may have made way for another access by this thread.
+    if (shadow_[recent.cell].probe == probe.number) shadow_[recent.cell].moment = access.moment;
+    return;
+  }
   if (probe.number >= probes_.size()) probes_.resize(probe.number + 1);
   probes_[probe.number] = &probe;
+  Index cell = 0;
   ForEachWord(access.location, access.size,
-              [&](Location word, std::uint8_t mask) { OnWord(access, word, mask); });
+              [&](Location word, std::uint8_t mask) { cell = OnWord(access, word, mask); });
+  if (cell != 0 && probe.size != 0 && access.location % kWordSize + probe.size <= kWordSize) {
+    recent = {access.location, era_, probe.number, cell};
+  }
 }
 
-void Detector::OnWord(const Access& access, Location word, std::uint8_t mask) {
+Detector::Index Detector::OnWord(const Access& access, Location word, std::uint8_t mask) {
   const AccessProbe& probe = *access.probe;
   Index& head = shadow_.At(word);
   // A plain move to or from an atomic is how an atomic store or load is compiled.
   const bool scalar = probe.size - 1U < kWordSize;
   Clock* mark = probe.atomic() ? &Mark(head, mask) : scalar ? FindMark(head, mask) : nullptr;
   const bool atomic = mark != nullptr;
-  bool remembered = access.frees && access.size > kLongestFreeRemembered;
+  Index remembered = 0;
+  bool merged = false;
   int own = 0;
   for (Index* link = &head; *link != 0;) {
     Cell& cell = shadow_[*link];
     bool superseded = (cell.mask & ~mask) == 0 && (probe.writes() || !cell.writes) &&
                       atomic == cell.atomic && !access.frees;
     if (cell.thread == ThreadId::kNone || (cell.mask & mask) == 0) {
+      // A loop that reads byte after byte needs one cell.
+      if (cell.thread == access.thread && cell.probe == probe.number && !cell.writes && !atomic &&
+          cell.moment >= last_release_) {
+        cell.mask |= mask;
+        merged = true;
+      }
       superseded = false;
     } else if (cell.thread != access.thread) {
       const Clock& clock = ClockOf(access.thread);
@@ -120,7 +143,7 @@ void Detector::OnWord(const Access& access, Location word, std::uint8_t mask) {
       }
     } else if (cell.probe == probe.number && cell.mask == mask && cell.atomic == atomic) {
       cell.moment = access.moment;
-      remembered = true;
+      remembered = *link;
       superseded = false;
     } else if (superseded) {
       superseded = ++own >= kOwnHistory;
@@ -131,15 +154,17 @@ void Detector::OnWord(const Access& access, Location word, std::uint8_t mask) {
       link = &cell.next;
     }
   }
-  if (!remembered) {
+  if (remembered == 0 && !merged && !(access.frees && access.size > kLongestFreeRemembered)) {
     shadow_.Push(head,
                  {0, access.thread, probe.number, mask, probe.writes(), atomic, access.moment});
+    remembered = head;
   }
-  if (!atomic) return;
+  if (!atomic) return remembered;
   if (probe.kind == AccessProbe::kRead || probe.kind == AccessProbe::kAtomic) {
     Join(ClockOf(access.thread), *mark);
   }
   if (probe.writes()) Publish(access.thread, access.moment, *mark);
+  return 0;
 }
 
 bool Detector::Polls(const AccessProbe& probe) {

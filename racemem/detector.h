@@ -63,17 +63,31 @@ class Detector final : public Listener {
   };
   using Index = Shadow<Cell>::Index;
 
+  static constexpr std::size_t kRecent = 8192;
+  // A plain access that has been checked, and that stays so while no clock or thread changes.
+  struct Recent {
+    Location location;
+    std::uint64_t era;
+    std::uint32_t probe;
+    Index cell;
+  };
+
   Clock& ClockOf(ThreadId thread);
   void Publish(ThreadId thread, Instant moment, Clock& to);
   // The clock of a mark that covers any of these bytes, or null.
   Clock* FindMark(Index head, std::uint8_t mask);
   Clock& Mark(Index& head, std::uint8_t mask);
-  void OnWord(const Access& access, Location word, std::uint8_t mask);
+  // Returns the cell that stands for a plain access, or 0.
+  Index OnWord(const Access& access, Location word, std::uint8_t mask);
   void OnConflict(const Cell& earlier, const Access& later, bool atomic, std::uint64_t address);
   bool Polls(const AccessProbe& probe);
 
   std::function<Place(std::uint64_t)> place_of_;
   Shadow<Cell> shadow_;
+  std::vector<Recent> recent_{kRecent};
+  std::uint64_t era_ = 1;
+  Instant last_release_ = 0;
+  ThreadId running_{};
   std::vector<Clock> threads_;
   std::vector<Clock> marks_;
   std::vector<std::uint32_t> free_marks_;

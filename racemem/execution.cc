@@ -61,7 +61,7 @@ Location Execution::NewBase() {
   return base;
 }
 
-Location Execution::Locate(std::uint64_t address) const {
+inline Location Execution::Locate(std::uint64_t address) const {
   const Regions& shared = space().shared;
   const auto found = shared.empty() ? shared.end() : Holding(shared, address);
   return found != shared.end() ? found->second.shared_at + (address - found->first)
@@ -83,8 +83,9 @@ void Execution::Consume(std::span<const TraceRecord> records) {
         listener_.OnCall(thread(), probe, record.value);
       } else if (probe.kind == AccessProbe::kReturn) {
         listener_.OnReturn(thread(), record.value);
-      } else if (!thread_->inside) {
-        Touch(&probe, record.value, probe.size);
+      } else if (!thread_->inside && Counts()) {
+        listener_.OnAccess(
+            {now_, thread(), &probe, Locate(record.value), record.value, probe.size});
       }
     } else if (i + kRecordsPerNote <= records.size()) {
       Note note{};
@@ -99,7 +100,7 @@ void Execution::Consume(std::span<const TraceRecord> records) {
 
 void Execution::Touch(const AccessProbe* probe, std::uint64_t address, std::uint64_t size,
                       bool frees) {
-  if (probe == nullptr || threads_.size() == 1 || thread_->borrowed || size > kLongestRange) return;
+  if (probe == nullptr || !Counts() || size > kLongestRange) return;
   while (size > 0) {
     const std::uint64_t part = std::min(size, kPageSize - address % kPageSize);
     if (shared_pages_ == nullptr || (*shared_pages_)[PageIndex(address)]) {

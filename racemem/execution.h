@@ -128,6 +128,7 @@ class Execution {
 
   ThreadState& StateOf(ThreadId id);
   Space& space() const { return *thread_->space; }
+  bool Counts() const { return threads_.size() > 1 && !thread_->borrowed; }
   Location NewBase();
   Location Locate(std::uint64_t address) const;
 

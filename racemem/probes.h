@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <tuple>
+#include <vector>
 
 #include "racemem/library.h"
 
@@ -42,10 +42,12 @@ class Probes {
     const std::uint64_t offset = address - (mapping != nullptr ? mapping->bias : 0);
     const auto number = static_cast<std::uint32_t>(probes_.size());
     const auto [entry, added] = numbers_.try_emplace({module.get(), offset, kind, size}, number);
-    if (added) probes_.push_back({module, offset, kind, size, number});
-    return probes_[entry->second];
+    if (added)
+      probes_.push_back(
+          std::make_unique<AccessProbe>(AccessProbe{module, offset, kind, size, number}));
+    return *probes_[entry->second];
   }
-  const AccessProbe& operator[](std::uint32_t number) const { return probes_[number]; }
+  const AccessProbe& operator[](std::uint32_t number) const { return *probes_[number]; }
   std::size_t size() const { return probes_.size(); }
 
   const Library& LibraryOf(const std::shared_ptr<const Module>& module) {
@@ -53,7 +55,7 @@ class Probes {
   }
 
  private:
-  std::deque<AccessProbe> probes_;
+  std::vector<std::unique_ptr<AccessProbe>> probes_;
   std::map<std::tuple<const Module*, std::uint64_t, AccessProbe::Kind, std::uint16_t>,
            std::uint32_t>
       numbers_;

@@ -33,7 +33,7 @@ class Shadow {
 
   // The head of the word's list.
   Index& At(Location word) {
-    Recent& recent = recent_[word / kPageSize % recent_.size()];
+    Recent& recent = recent_[word / kPageSize % kRecent];
     if (recent.page == nullptr || recent.number != word / kPageSize) {
       recent = {word / kPageSize, &pages_[word / kPageSize]};
     }
@@ -87,13 +87,14 @@ class Shadow {
 
  private:
   using Page = std::array<Index, kPageSize / kWordSize>;
+  static constexpr std::size_t kRecent = 16384;
   struct Recent {
     std::uint64_t number = 0;
     Page* page = nullptr;
   };
 
   std::map<std::uint64_t, Page> pages_;
-  std::vector<Recent> recent_{16384};
+  std::vector<Recent> recent_{kRecent};
   std::vector<Cell> cells_{1};
   Index free_ = 0;
 };

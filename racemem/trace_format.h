@@ -106,10 +106,14 @@ struct CacheData {
   std::array<std::uint64_t, 2> saved;  // Registers that probed code has borrowed.
   std::uint64_t target;                // The guest address that is being looked up.
   std::uint64_t awaited;               // Minus the stack pointer of the return that Hook wants.
+  std::uint64_t epoch;  // Grows by kEpochStep whenever the order between threads may change.
   alignas(kPageSize) std::array<std::uint64_t, 1 << 16> buckets;  // By a target's low bits.
+  std::array<std::uint64_t, 1 << 15> last_reads;  // By probe: the complement of address + `epoch`.
 };
+inline constexpr std::int32_t kEpochStep = 0x7a3c59e1;
 inline constexpr std::uint64_t kCacheData = kHelperAreas;
 inline constexpr std::uint64_t kCacheCode = kCacheData + kMiB;
+static_assert(kCacheData + sizeof(CacheData) <= kCacheCode);
 inline constexpr std::uint64_t kCacheSize = 1024 * kMiB;
 inline constexpr std::uint64_t kCacheMiss = kCacheCode;       // Traps.
 inline constexpr std::uint64_t kCacheEntry = kCacheCode + 1;  // Goes on at `target`.

@@ -133,6 +133,7 @@ void Append(NoteKind kind, std::uint64_t pc, const std::array<std::uint64_t, 4>&
       std::ranges::any_of(Calls(), [](const OpenCall& call) { return call.hook < Hook::kOnce; });
   *reinterpret_cast<Note*>(cursor) = {pc, kind, hook, inside, values};
   cursor += sizeof(Note);
+  Cache().epoch += kEpochStep;
 }
 
 void OnResume() {

@@ -15,7 +15,7 @@ std::uint32_t cache_slot;  // Of the process that made the code cache.
 
 bool Probing() { return control.observing == Observing::kAccesses; }
 
-void MakeCache() {
+void MapCache() {
   constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
   if (Failed(Raw(SYS_mmap, kCacheData, sizeof(CacheData), PROT_READ | PROT_WRITE,
                  kFlags | MAP_POPULATE, -1, 0)) ||
@@ -25,7 +25,6 @@ void MakeCache() {
   }
   std::ranges::fill(notes::Cache().buckets, kCacheMiss);
   cache_slot = ThisLane().process_slot;
-  Ask(Request::kObserve, ObserverRequest::kNewCache);
 }
 
 // A thread never keeps an address in the code cache, since its code may be replaced meanwhile.
@@ -66,13 +65,17 @@ long ObserveSyscall(const Call& call, long (*serve)(const Call&)) {
 void ObserveStart(Frame& frame) {
   if (!Probing()) return;
   const Lane& lane = ThisLane();
-  if (cache_slot == 0) {
+  const bool after_exec = cache_slot == 0;
+  // Probes find their table by the lane's address, so a forked child needs new ones.
+  const bool new_cache = cache_slot != lane.process_slot && !lane.borrowed;
+  if (new_cache) MapCache();
+  if (after_exec) {
     notes::Write(NoteKind::kExec, frame.stack_pointer());
   } else if (const Thread* parent = ThisProcess().vfork_parent.front()) {
     notes::Write(NoteKind::kFork, parent->id, Self().id, lane.borrowed);
   }
-  // Probes find their table by the lane's address, so a forked child needs new ones.
-  if (cache_slot != lane.process_slot && !lane.borrowed) MakeCache();
+  notes::OnResume();
+  if (new_cache) Ask(Request::kObserve, ObserverRequest::kNewCache);
   ResumeInCache(frame);
 }
 

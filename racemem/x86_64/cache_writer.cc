@@ -22,6 +22,7 @@ constexpr std::uint64_t kSavedRax = kCacheData + offsetof(CacheData, saved);
 constexpr std::uint64_t kSavedRcx = kSavedRax + 8;
 constexpr std::uint64_t kTarget = kCacheData + offsetof(CacheData, target);
 constexpr std::uint64_t kAwaited = kCacheData + offsetof(CacheData, awaited);
+constexpr std::uint64_t kEpoch = kCacheData + offsetof(CacheData, epoch);
 constexpr std::uint64_t kBuckets = kCacheData + offsetof(CacheData, buckets);
 static_assert(kCacheCode + kCacheSize - kTraceCursor < INT32_MAX && kPageTableSize == 1 << 24);
 
@@ -133,8 +134,25 @@ void CacheWriter::AddressIntoRcx(const Decoded& decoded, const ZydisDecodedOpera
   WithData(kLoad, kRax, kSavedRax);
 }
 
+// The address is in rcx, before and after.
+std::size_t CacheWriter::SkipIfRepeated(std::uint32_t probe) {
+  constexpr std::size_t kSlots = std::tuple_size_v<decltype(CacheData::last_reads)>;
+  const std::uint64_t slot = kCacheData + offsetof(CacheData, last_reads) + probe % kSlots * 8;
+  WithData(kLoad, kRax, kEpoch);
+  Emit({kRexW, kLea, 0x04, 0x01});  // lea rax, [rcx + rax]
+  WithData(kLoad, kRcx, slot);
+  Emit({kRexW, kLea, 0x4c, 0x01, 1});  // lea rcx, [rcx + rax + 1]
+  const std::size_t skip = SkipFromHere(kJumpIfRcxIsZero);
+  Emit({kRexW, 0xf7, 0xd0});  // not rax
+  WithData(kStore, kRax, slot);
+  WithData(kLoad, kRcx, kEpoch);
+  Emit({kRexW, kLea, 0x0c, 0x01, kRexW, 0xf7, 0xd1});  // lea rcx, [rcx + rax]; not rcx
+  return skip;
+}
+
 void CacheWriter::Probe(const Decoded& decoded, const ZydisDecodedOperandMem& operand,
-                        std::uint64_t next, std::uint32_t number, std::uint64_t lane) {
+                        std::uint64_t next, const AccessProbe& probe, std::uint64_t lane,
+                        bool skip_repeats) {
   WithData(kStore, kRcx, kSavedRcx);
   std::size_t skip = 0;
   if (lane != 0 && __builtin_cpu_supports("bmi2")) {
@@ -149,12 +167,22 @@ void CacheWriter::Probe(const Decoded& decoded, const ZydisDecodedOperandMem& op
   }
   AddressIntoRcx(decoded, operand, next);
   WithData(kStore, kRax, kSavedRax);
+  std::size_t repeated = 0;
+  // With a thread pointer to add, the code would be too long to skip.
+  if (skip_repeats && operand.segment != ZYDIS_REGISTER_FS) repeated = SkipIfRepeated(probe.number);
+  if (probe.atomic()) {
+    WithData(kLoad, kRax, kEpoch);
+    Emit({kRexW, kLea, 0x80});  // lea rax, [rax + disp32]
+    EmitValue(kEpochStep);
+    WithData(kStore, kRax, kEpoch);
+  }
   WithData(kLoad, kRax, kTraceCursor);
   Emit({kRexW, kStore, 0x08});                     // mov [rax], rcx
   Emit({0xc7, 0x40, offsetof(TraceRecord, tag)});  // mov dword [rax + tag], imm32
-  EmitValue(kFirstProbeTag + number);
+  EmitValue(kFirstProbeTag + probe.number);
   Emit({kRexW, kLea, 0x40, sizeof(TraceRecord)});
   WithData(kStore, kRax, kTraceCursor);
+  if (repeated != 0) SkipToHere(repeated);
   WithData(kLoad, kRax, kSavedRax);
   if (skip != 0) SkipToHere(skip);
   WithData(kLoad, kRcx, kSavedRcx);

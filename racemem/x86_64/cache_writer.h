@@ -37,9 +37,10 @@ class CacheWriter {
   // Enters the agent as the site's trampoline would.
   void Site(const SiteRequest& request, std::span<const std::byte> bytes);
   // Appends the operand's address to the trace. If `lane` is not zero, then only if its page is
-  // shared; it is what GS points at. At the first store, rax is the cursor and rcx the address.
+  // shared; it is what GS points at. If `skip_repeats`, then not again within an epoch. At the
+  // first store to the trace, rax is the cursor and rcx the address.
   void Probe(const Decoded& decoded, const ZydisDecodedOperandMem& operand, std::uint64_t next,
-             std::uint32_t number, std::uint64_t lane);
+             const AccessProbe& probe, std::uint64_t lane, bool skip_repeats);
   // Fires Hook::kReturn if the stack pointer is the awaited one.
   void AwaitedReturn(std::uint64_t address);
   // Code with the instruction's effect. Returns the register that it has borrowed while it may
@@ -59,6 +60,7 @@ class CacheWriter {
   void Constant(int reg, std::uint64_t value);
   void AddressIntoRcx(const Decoded& decoded, const ZydisDecodedOperandMem& operand,
                       std::uint64_t next);
+  std::size_t SkipIfRepeated(std::uint32_t probe);
   std::size_t SkipFromHere(int opcode);
   void SkipToHere(std::size_t from);
   void SetTarget(const Instruction& instruction, const Decoded& decoded);

@@ -200,8 +200,8 @@ class CodeCache::Batch {
     const auto add = [&](const ZydisDecodedOperandMem& operand, AccessProbe::Kind kind, int size,
                          bool filtered) {
       code_.Probe(fetched.decoded, operand, fetched.instruction.end(),
-                  guest.probes.At(mapping, fetched.instruction.address, kind, size).number,
-                  filtered ? cache_.lane_ : 0);
+                  guest.probes.At(mapping, fetched.instruction.address, kind, size),
+                  filtered ? cache_.lane_ : 0, kind == AccessProbe::kRead && !options.every_read);
     };
     for (const ZydisDecodedOperand& operand : decoded.operands()) {
       if (!decoded.IsProbed(operand)) continue;
