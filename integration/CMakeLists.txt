@@ -18,7 +18,7 @@ function(add_guest name source)
 endfunction()
 
 # These are also linked as NAME-static, NAME-stripped (static, no symbols) and NAME-nopie.
-set(guests_in_every_form pthreads racy varying)
+set(guests_in_every_form pthreads racy twins varying)
 set(link_static -static)
 set(link_stripped -static -s)
 set(link_nopie -no-pie)
@@ -37,6 +37,10 @@ foreach(source ${guest_sources})
     endforeach()
   endif()
 endforeach()
+
+add_guest(twins-tsan guests/twins.c)
+target_compile_options(${guest_target} PRIVATE -fsanitize=thread)
+target_link_options(${guest_target} PRIVATE -fsanitize=thread)
 
 # GCC takes gtest/gtest.h.gch in place of the header. CMake's own precompiled headers would put an
 # option into the compile commands that clang-tidy cannot read.
