@@ -11,7 +11,7 @@ namespace samerun {
 namespace {
 
 // How many instructions of one thread a word remembers, although the last would show a race too.
-constexpr int kOwnHistory = 4;
+constexpr int kOwnHistory = 3;
 // A later use of freed memory races with the free only in the block's first bytes.
 constexpr std::uint64_t kLongestFreeRemembered = 1024;
 constexpr std::size_t kMaxThreadId = 1 << 16;  // Clocks take memory by the square of this.
@@ -96,8 +96,9 @@ void Detector::OnAccess(const Access& access) {
   constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
   Recent& recent = recent_[((access.location + probe.number * 4099UL) * kSpread >> 40) % kRecent];
   if (recent.location == access.location && recent.era == era_ && recent.probe == probe.number) {
-    // It may have made way for another access by this thread.
-    if (shadow_[recent.cell].probe == probe.number) shadow_[recent.cell].moment = access.moment;
+    // A store may yet prove to be a release. Its cell may have made way for another.
+    if (probe.writes() && shadow_[recent.cell].probe == probe.number)
+      shadow_[recent.cell].moment = access.moment;
     return;
   }
   if (probe.number >= probes_.size()) probes_.resize(probe.number + 1);
@@ -118,43 +119,38 @@ Detector::Index Detector::OnWord(const Access& access, Location word, std::uint8
   Clock* mark = probe.atomic() ? &Mark(head, mask) : scalar ? FindMark(head, mask) : nullptr;
   const bool atomic = mark != nullptr;
   Index remembered = 0;
-  bool merged = false;
   int own = 0;
   for (Index* link = &head; *link != 0;) {
     Cell& cell = shadow_[*link];
-    bool superseded = (cell.mask & ~mask) == 0 && (probe.writes() || !cell.writes) &&
-                      atomic == cell.atomic && !access.frees;
-    if (cell.thread == ThreadId::kNone || (cell.mask & mask) == 0) {
-      // A loop that reads byte after byte needs one cell.
-      if (cell.thread == access.thread && cell.probe == probe.number && !cell.writes && !atomic &&
-          cell.moment >= last_release_) {
-        cell.mask |= mask;
-        merged = true;
-      }
-      superseded = false;
-    } else if (cell.thread != access.thread) {
-      const Clock& clock = ClockOf(access.thread);
-      if (Number(cell.thread) >= clock.size() || cell.moment >= clock[Number(cell.thread)]) {
-        superseded = false;
-        const Location byte = word + std::countr_zero<std::uint8_t>(cell.mask & mask);
-        if (cell.writes || probe.writes()) {
-          OnConflict(cell, access, atomic, access.address + (byte - access.location));
-        }
-      }
-    } else if (cell.probe == probe.number && cell.mask == mask && cell.atomic == atomic) {
+    const bool mine = cell.thread == access.thread;
+    if (mine) ++own;
+    const bool alike = mine && cell.probe == probe.number && cell.atomic == atomic;
+    if (alike && remembered == 0 && cell.mask == mask) {
       cell.moment = access.moment;
       remembered = *link;
-      superseded = false;
-    } else if (superseded) {
-      superseded = ++own >= kOwnHistory;
+    } else if (alike && remembered == 0 && !cell.writes && cell.moment >= last_release_) {
+      cell.mask |= mask;  // A loop that reads byte after byte needs one cell.
+      remembered = *link;
+    } else if (cell.thread != ThreadId::kNone && (cell.mask & mask) != 0) {
+      const Clock& clock = ClockOf(access.thread);
+      if (mine ||
+          (Number(cell.thread) < clock.size() && cell.moment < clock[Number(cell.thread)])) {
+        // Whatever races with that access from now on races with this one too.
+        const bool superseded =
+            (probe.writes() || !cell.writes) && atomic == cell.atomic && !access.frees;
+        if (superseded && (!mine || alike || own >= kOwnHistory)) cell.mask &= ~mask;
+      } else if (cell.writes || probe.writes()) {
+        const Location byte = word + std::countr_zero<std::uint8_t>(cell.mask & mask);
+        OnConflict(cell, access, atomic, access.address + (byte - access.location));
+      }
     }
-    if (superseded) {
+    if (cell.mask == 0) {
       shadow_.Remove(*link);
     } else {
       link = &cell.next;
     }
   }
-  if (remembered == 0 && !merged && !(access.frees && access.size > kLongestFreeRemembered)) {
+  if (remembered == 0 && !(access.frees && access.size > kLongestFreeRemembered)) {
     shadow_.Push(head,
                  {0, access.thread, probe.number, mask, probe.writes(), atomic, access.moment});
     remembered = head;

@@ -23,6 +23,11 @@ FileChannels ChannelsOf(int fd) {
   return {file->serial, own, own};
 }
 
+// Servers index tables by descriptor, and count on a number not to come back before it is closed.
+std::uint64_t ChannelOfNumber(int fd) {
+  return ~(std::uint64_t{ThisLane().process_slot} * kMaxDescriptors + fd);
+}
+
 void SetChannels(int fd, std::uint64_t in, std::uint64_t out) {
   if (const File* file = PeekFile(fd)) {
     samerun_world.observation.channels[state.files.SlotOf(*file)] = {file->serial, in, out};
@@ -70,6 +75,9 @@ void AfterClone(std::uint64_t flags, const Call& call) {
 
 void BeforeSyscall(const Call& call) {
   switch (call.number) {
+    case SYS_close:
+      Write(NoteKind::kSend, ChannelOfNumber(call.Int(0)));
+      [[fallthrough]];
     case SYS_write:
     case SYS_writev:
     case SYS_pwrite64:
@@ -78,7 +86,6 @@ void BeforeSyscall(const Call& call) {
     case SYS_sendmsg:
     case SYS_sendmmsg:
     case SYS_shutdown:
-    case SYS_close:
     case SYS_epoll_ctl:
     case SYS_mq_timedsend:
       return Write(NoteKind::kSend, ChannelsOf(call.Int(0)).out);
@@ -132,6 +139,7 @@ void AfterSyscall(const Call& call, long result) {
     case SYS_accept:
     case SYS_accept4:
       SetChannels(static_cast<int>(result), kToServers, kToClients);
+      Write(NoteKind::kReceive, ChannelOfNumber(static_cast<int>(result)));
       return Write(NoteKind::kReceive, kToServers);
     case SYS_pipe:
     case SYS_pipe2:
