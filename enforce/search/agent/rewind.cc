@@ -43,7 +43,8 @@ FixedVector<AddressRange, 256> hidden;       // Original, and unmapped as far as
 FixedVector<int, 256> opened;
 FixedVector<Position, 256> positions;
 std::uint64_t original_break;
-std::uint64_t present_break;
+std::uint64_t present_break;  // As far as the guest knows.
+std::uint64_t highest_break;  // The real one: the heap too stays mapped.
 std::uint32_t code_mappings;
 
 template <typename List, typename Item>
@@ -143,6 +144,17 @@ long Remap(const Call& call, long (*perform)(const Call&)) {
   if (!Failed(start)) Remember(transients, RangeOf(start, call[2]));
   ForgetPageList();
   return start;
+}
+
+long MoveBreak(const Call& call, long (*perform)(const Call&)) {
+  const std::uint64_t wanted = call[0];
+  if (wanted > highest_break) highest_break = perform(call);
+  if (wanted != 0 && wanted <= highest_break) {
+    const std::uint64_t end = PageCeiling(wanted);
+    if (end < present_break) Raw(SYS_madvise, end, present_break - end, MADV_DONTNEED);
+    present_break = wanted;
+  }
+  return static_cast<long>(present_break);
 }
 
 bool WasOpened(int fd) { return std::ranges::find(opened, fd) != opened.end(); }
@@ -257,7 +269,7 @@ bool IsHarmless(const Call& call) {
 
 void NoteOriginalMappings() {
   for (const AddressRange& range : ThisJob().writable) original.PushBack(range);
-  original_break = present_break = Raw(SYS_brk, 0);
+  original_break = present_break = highest_break = Raw(SYS_brk, 0);
 }
 
 long PerformUndoably(const Call& call, long (*perform)(const Call&)) {
@@ -273,10 +285,7 @@ long PerformUndoably(const Call& call, long (*perform)(const Call&)) {
     case SYS_mremap:
       return Remap(call, perform);
     case SYS_brk:
-      ForgetPageList();
-      present_break = perform(call);
-      if (present_break < original_break) DropSnapshot();
-      return static_cast<long>(present_break);
+      return MoveBreak(call, perform);
     case SYS_open:
     case SYS_openat: {
       const int flags = call.Int(call.number == SYS_open ? 1 : 2);
@@ -303,7 +312,7 @@ bool UndoCalls() {
   for (const AddressRange& range : hidden) {
     Raw(SYS_mprotect, range.start, range.end - range.start, kReadWrite);
   }
-  if (present_break != original_break) present_break = Brk(MakeCall(SYS_brk, original_break));
+  present_break = original_break;
   for (const int fd : opened) Raw(SYS_close, fd);
   for (const auto& [fd, offset] : positions) Raw(SYS_lseek, fd, offset, SEEK_SET);
   for (Reservation& kept : reservations) kept.taken = false;
@@ -315,10 +324,7 @@ bool UndoCalls() {
   return TrackNewPages();
 }
 
-bool IsTransient(std::uint64_t page) {
-  return AnyHolds(transients, RangeOf(page, 1)) ||
-         (page >= PageCeiling(original_break) && page < present_break);
-}
+bool IsTransient(std::uint64_t page) { return AnyHolds(transients, RangeOf(page, 1)); }
 
 bool MemoryTellsAll() { return opened.empty() && positions.empty() && hidden.empty(); }
 
