@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <tuple>
+#include <utility>
 
 namespace samerun {
 namespace {
@@ -34,6 +35,9 @@ Searcher::Begun Searcher::BeginRun(Frontier& frontier, std::uint32_t worker) {
   if (runs == 0) random_.Seed(task.seed);
   decisions_ = digest_ = preemptions_ = 0;
   is_novel_ = learning_ = false;
+  variety_ = 0;
+  moves_ = {};
+  last_keys_ = {};
   place_ = {};
   noted_.Clear();
   if (exhaustive()) {
@@ -102,11 +106,16 @@ std::uint32_t Searcher::ChooseExhaustively(const Decision& decision, std::uint64
   return 0;
 }
 
+bool Searcher::Insert(Bits& bits, std::uint64_t hash) {
+  std::uint64_t& word = bits[hash / 64 % bits.size()];
+  const std::uint64_t bit = std::uint64_t{1} << hash % 64;
+  return (std::exchange(word, word | bit) & bit) == 0;
+}
+
 void Searcher::NoteStep(const Candidate& step, bool alone) {
-  std::uint64_t& word = known_keys_[step.key / 64 % known_keys_.size()];
-  const std::uint64_t bit = std::uint64_t{1} << step.key % 64;
-  is_novel_ = is_novel_ || (word & bit) == 0;
-  word |= bit;
+  const std::uint64_t move = Mix(std::exchange(last_keys_[TrackOf(step.id)], step.key), step.key);
+  if (Insert(known_moves_, move)) is_novel_ = true;
+  if (Insert(moves_, move + TrackOf(step.id))) ++variety_;
   saw_try_lock = saw_try_lock || step.operation == Operation::kMutexTryLock;
   if (learning_ && !alone) seen_.PushBack(SeenStepOf(step));
   if (task.kind == Task::kSurvey) {
@@ -169,8 +178,10 @@ void Searcher::EndRun(const Ending& ending, std::span<const Departure> departure
                       ending.Matches(task.ending) == task.wants_match;
   if (wanted || task.kind == Task::kFollow) {
     Keep(ending, departures);
-  } else if (is_novel_) {
-    Copy(departures, novel);
+  } else if (ending.kind != Ending::kHang || ending.code == Ending::kSteps) {
+    if (is_novel_) Copy(departures, novel);
+    if (variety_ > most_variety_) Copy(departures, richest);
+    most_variety_ = std::max(most_variety_, variety_);
   }
   if (exhaustive()) {
     if (!chain_.empty() || (ending.kind == Ending::kHang && !wanted)) frontier.NoteGap();

@@ -107,14 +107,20 @@ class Searcher {
   bool saw_try_lock;                // Then it matters when exactly a lock is released.
   std::atomic<std::uint64_t> runs;  // That have ended.
   RunRecord kept;
-  // The last run that passed a site which none before it had.
+  // The runs in which to look for conflicts: the last one in which a thread went from one site to
+  // another as none had before, and the one whose threads did so in the most ways.
   FixedVector<Departure, kMaxDepartures> novel;
+  FixedVector<Departure, kMaxDepartures> richest;
   FixedVector<SurveyedStep, 1 << 18> survey;
   OrderSketch orders;
 
  private:
   static constexpr std::uint32_t kMaxSeen = 1 << 14;
   static constexpr std::uint32_t kMaxDepth = 1 << 14;
+
+  // A set of hashes, which may take one for another.
+  using Bits = std::array<std::uint64_t, 256>;
+  static bool Insert(Bits& bits, std::uint64_t hash);
 
   void PlanSample();
   bool PlanNode(const Frontier& frontier);
@@ -129,6 +135,9 @@ class Searcher {
   std::uint64_t digest_;
   std::uint32_t preemptions_;
   bool is_novel_;
+  std::uint32_t variety_;
+  Bits moves_;
+  std::array<std::uint64_t, kTrackedThreads> last_keys_;
   Script::Place place_;
   Sampler sampler_;
 
@@ -139,7 +148,8 @@ class Searcher {
   bool learning_;                                // This run replaces `seen_`.
   std::uint32_t length_;
   FixedVector<SeenStep, kMaxSeen> seen_;
-  std::array<std::uint64_t, 512> known_keys_;  // A Bloom filter.
+  std::uint32_t most_variety_;
+  Bits known_moves_;
   Script edited_;
   Script noted_;
 };

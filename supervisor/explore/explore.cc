@@ -156,7 +156,7 @@ class Explorer {
       const Goal goal = exits ? Goal{ending, false} : Goal{passing_, true};
       if (ending.kind == Ending::kHang) step_limit_ = kLongRun / 10;
       if (options_.store.empty()) deadline_ = std::min(deadline_, MonotonicNow() + 5 * kSecond);
-      other = Sample(goal, !options_.store.empty() ? INT32_MAX : exits ? 4 : 2);
+      other = Sample(goal, !options_.store.empty() ? INT32_MAX : exits ? 3 : 2);
       if (other && !other->ending.Matches(passing_) && Confirm(*other)) {
         result_.notes.push_back(
             fmt::format("the default schedule exits with status {0}; if that is a pass, say "
@@ -196,17 +196,16 @@ class Explorer {
     }
   }
 
-  // Brings the points up to date with a run that went somewhere new, which it replaces with the
-  // next such run. True if it found more conflicts.
-  bool Refine(Run& novel) {
+  // Brings the points up to date with the latest leads. True if those had more conflicts.
+  bool Refine() {
     const std::size_t before = points_.candidates();
-    if (!std::exchange(refined_, true)) Discover(default_);
-    if (!novel.departures.empty()) Discover(novel);
+    if (!std::exchange(refined_, true) && leads_.size() < 2) Discover(default_);
+    for (const Run& lead : leads_) Discover(lead);
     Phase survey = PhaseOf(Task::kSurvey, result_.rewound ? 64 : 2);
     survey.deadline = deadline_;
     if (points_.candidates() == 0 && options_.strategy != Strategy::kExhaustive) return false;
     const PhaseResult result = points_.Choose(workbench_, survey);
-    novel = result.novel;
+    leads_ = result.leads;
     saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
     std::uint64_t steps = 0;
     for (const SurveyedStep& step : result.survey) {
@@ -223,16 +222,26 @@ class Explorer {
   std::optional<Run> Sample(const Goal& goal, int rounds) {
     const bool exhaustive = options_.strategy == Strategy::kExhaustive;
     std::uint64_t quota =
-        result_.rewound ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 8;
+        result_.rewound ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 24;
     std::int64_t allowance = 2 * kSecond;
-    for (int i = 0; i < rounds && !Over(); ++i, quota *= 3, allowance *= 2) {
-      if (round_++ != 0) Refine(novel_);
+    for (int i = 0; i < rounds && !Over(); ++i) {
+      // While points are still being found, it is too early to spend long on them.
+      if (round_++ != 0 && !Refine()) {
+        quota *= 4;
+        allowance *= 4;
+      }
       Phase phase = SearchPhase(goal, exhaustive ? Strategy::kPortfolio : options_.strategy, quota);
-      // Few steps need not mean little work.
-      if (result_.rewound) phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
-      const PhaseResult result = Perform(phase);
-      if (result.kept) return result.kept;
-      novel_ = result.novel;
+      const bool narrows = points_.racing() != points_.chosen();
+      for (const bool narrow : {true, false}) {
+        if (narrow && !narrows) continue;
+        phase.start.accesses = narrow ? points_.racing() : points_.chosen();
+        phase.task.quota = narrows && !narrow ? quota / 4 : quota;
+        // Few steps need not mean little work.
+        if (result_.rewound) phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
+        PhaseResult result = Perform(phase);
+        if (result.kept) return result.kept;
+        if (narrow || !narrows) leads_ = std::move(result.leads);
+      }
     }
     return std::nullopt;
   }
@@ -252,7 +261,7 @@ class Explorer {
 
   void Exhaust(const Goal& goal) {
     constexpr std::uint64_t kMostSurveys = 6;
-    while (++round_ <= kMostSurveys && (Refine(novel_) || round_ < 3) && !Over()) {
+    while (++round_ <= kMostSurveys && (Refine() || round_ < 3) && !Over()) {
     }
     while (!Over()) {
       Phase phase = SearchPhase(goal, Strategy::kExhaustive, UINT64_MAX);
@@ -293,7 +302,8 @@ class Explorer {
 
   Run Shrink(const Run& run) {
     if (run.departures.empty()) return run;
-    Phase phase = PhaseOf(Task::kShrink, result_.rewound ? 1500 : 16);
+    Phase phase = PhaseOf(Task::kShrink,
+                          result_.rewound ? 500 + 1000 * std::min(run.preemptions / 4, 8U) : 16);
     if (run.ending.kind == Ending::kHang) phase.task.quota = 16;
     if (run.ending.kind != Ending::kHang) phase.task.step_limit = 2 * run.decisions + 4096;
     phase.start = run;
@@ -388,7 +398,7 @@ class Explorer {
   void SearchByRecording() {
     result_.repeatable = result_.rewound = false;
     result_.progress = {};
-    if (result_.threaded) Refine(novel_);
+    if (result_.threaded) Refine();
     RecordUnderChaos();
   }
 
@@ -423,7 +433,7 @@ class Explorer {
   Run default_;
   std::int64_t default_time_ = 0;
   std::int64_t skipped_time_ = 0;
-  Run novel_;
+  std::vector<Run> leads_;
   std::uint64_t round_ = 0;
   int false_alarms_ = 0;
   bool endless_ = false;

@@ -76,14 +76,18 @@ std::map<std::uint64_t, SiteUse> JudgeSurvey(std::span<const SurveyedStep> steps
     for (const auto& [word, location] : words) {
       // The other side of the conflict may be a memcpy, or lie on a path that no run took.
       const bool guarded = !location.guards.empty() || (location.shared && !location.written);
-      for (const std::uint64_t key : location.keys) uses[key].unguarded |= !guarded;
+      for (const std::uint64_t key : location.keys) {
+        uses[key].unguarded |= !guarded;
+        uses[key].racing |= !guarded && location.shared;
+      }
     }
   }
   return uses;
 }
 
-Points::Points(const std::vector<Site>& targets) : chosen_(targets) {
-  for (const Site& site : targets) candidates_[site] = {.writes = true, .wanted = true};
+Points::Points(const std::vector<Site>& targets) : chosen_(targets), racing_(targets) {
+  for (const Site& site : targets)
+    candidates_[site] = {.writes = true, .wanted = true, .racing = true};
 }
 
 bool Points::Discover(Workbench& workbench, const Take& take, std::int64_t deadline) {
@@ -117,13 +121,17 @@ PhaseResult Points::Choose(Workbench& workbench, Phase survey) {
   PhaseResult result = workbench.Perform(survey);
   const std::map<std::uint64_t, SiteUse> uses = JudgeSurvey(result.survey, writers);
   chosen_.clear();
+  racing_.clear();
   for (auto& [site, facts] : candidates_) {
     if (const auto use = uses.find(KeyOfAccess(site)); use != uses.end()) {
       facts.seen = true;
       facts.wanted = facts.wanted || use->second.unguarded;
+      facts.racing = facts.racing || use->second.racing;
       facts.too_frequent = use->second.most_in_a_run > kMostPasses;
     }
-    if ((facts.wanted || !facts.seen) && !facts.too_frequent) chosen_.push_back(site);
+    if (facts.too_frequent) continue;
+    if (facts.wanted || !facts.seen) chosen_.push_back(site);
+    if (facts.racing || !facts.seen) racing_.push_back(site);
   }
   return result;
 }

@@ -13,8 +13,8 @@ namespace samerun {
 // What a survey shows about one site.
 struct SiteUse {
   std::uint64_t most_in_a_run = 0;
-  // It touched memory that threads share and write, and that no one lock guards.
-  bool unguarded = false;
+  bool unguarded = false;  // It touched memory that no one lock guards,
+  bool racing = false;     // and that threads were seen to share and write.
 };
 // By the keys of the accesses. `writers` are the keys of those that write.
 std::map<std::uint64_t, SiteUse> JudgeSurvey(std::span<const SurveyedStep> steps,
@@ -31,6 +31,8 @@ class Points {
   PhaseResult Choose(Workbench& workbench, Phase survey);
 
   const std::vector<Site>& chosen() const { return chosen_; }
+  // Those among them that were seen to race, and the targets.
+  const std::vector<Site>& racing() const { return racing_; }
   std::size_t candidates() const { return candidates_.size(); }
   // How many were left out only because they run too often.
   std::size_t too_frequent() const;
@@ -39,12 +41,14 @@ class Points {
   struct Facts {
     bool writes = false;
     bool wanted = false;
+    bool racing = false;
     bool seen = false;
     bool too_frequent = false;
   };
 
   std::map<Site, Facts> candidates_;
   std::vector<Site> chosen_;
+  std::vector<Site> racing_;
 };
 
 }  // namespace samerun

@@ -35,7 +35,7 @@ std::string PlaceOf(const std::vector<StackFrame>& stack) {
            !module.starts_with("ld-linux") && !frame.file.starts_with("/usr/include/") &&
            frame.function != "_start";
   });
-  if (own == stack.end()) return "";
+  if (own == stack.end()) return stack.size() > 1 ? " in " + FormatFrame(stack[1]) : "";
   return own->file.empty() ? " in " + FormatFrame(*own)
                            : fmt::format(" in {} at {}:{}", own->function, own->file, own->line);
 }

@@ -281,8 +281,12 @@ PhaseResult Workbench::Perform(const Phase& phase) {
   const auto winner = std::ranges::find_if(jobs, has_found);
   const Searcher& first = (winner != jobs.end() ? *winner : jobs[0]).searcher;
   if (first.found) result.kept = ToRun(first.kept, phase.start.accesses);
-  result.novel.departures.assign(first.novel.begin(), first.novel.end());
-  result.novel.accesses = phase.start.accesses;
+  for (const auto* lead : {&first.richest, &first.novel}) {
+    if (lead->empty() || (lead == &first.novel && std::ranges::equal(*lead, first.richest)))
+      continue;
+    result.leads.push_back(
+        {.departures = {lead->begin(), lead->end()}, .accesses = phase.start.accesses});
+  }
   result.survey.assign(first.survey.begin(), first.survey.end());
   result.rewound = jobs[0].rewound;
   result.saw_try_lock =

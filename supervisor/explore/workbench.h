@@ -42,7 +42,7 @@ struct Phase {
 
 struct PhaseResult {
   std::optional<Run> kept;
-  Run novel;  // Only its departures and points are set.
+  std::vector<Run> leads;  // Where to look for conflicts. Only departures and points are set.
   std::vector<SurveyedStep> survey;
   bool rewound = false;
   bool saw_try_lock = false;
