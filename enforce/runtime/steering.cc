@@ -16,8 +16,9 @@ std::array<Candidate, kMaxCandidates> candidates;
 std::array<Thread*, kMaxCandidates> threads;
 
 Candidate CandidateOf(const Thread& thread) {
-  return {thread.id,    thread.last_operation, thread.heap_place != 0,
-          thread.steps, thread.last_step_key,  thread.location};
+  return {thread.id,        thread.last_operation, thread.heap_place != 0,
+          thread.steps,     thread.last_step_key,  thread.location,
+          thread.only_reads};
 }
 
 std::int64_t DelayOf(const Thread& thread) {
@@ -54,6 +55,7 @@ Thread* Steer(const Thread& from, bool blocked) {
   if (!blocked) {
     const bool accesses = from.last_operation == Operation::kAccess;
     Self().location = accesses ? AccessedAddress(ThisFrame()) : from.last_object;
+    Self().only_reads = accesses && OnlyReads(ThisFrame());
   }
   const Moment moment = !blocked                        ? Moment::kStep
                         : from.queue == &state.runnable ? Moment::kYield

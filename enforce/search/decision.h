@@ -16,6 +16,7 @@ struct Candidate {
   std::uint64_t steps;
   std::uint64_t key;
   std::uint64_t location;  // The lock or the memory that the step is about; 0 if none is known.
+  bool only_reads;
 };
 
 enum class Moment : std::uint8_t {

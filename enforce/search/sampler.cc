@@ -14,14 +14,15 @@ Strategy DrawStrategy(Random& random) {
   return kShares[random.Below(kShares.size())];
 }
 
-// A location that two threads used, drawn by how often it was used; 0 if none turns up.
+// A location that two threads used, drawn by how often it was written; 0 if none turns up.
 std::uint64_t DrawSharedLocation(Random& random, std::span<const SeenStep> steps) {
-  for (int tries = 0; tries < 16; ++tries) {
+  for (int tries = 0; tries < 32; ++tries) {
     const SeenStep& drawn = steps[random.Below(steps.size())];
     const auto shares = [&drawn](const SeenStep& step) {
       return step.location == drawn.location && step.thread != drawn.thread;
     };
-    if (drawn.location != 0 && std::ranges::any_of(steps, shares)) return drawn.location;
+    if (drawn.location != 0 && !drawn.only_reads && std::ranges::any_of(steps, shares))
+      return drawn.location;
   }
   return 0;
 }
@@ -34,7 +35,7 @@ SeenStep SeenStepOf(const Candidate& step) {
   // The order of a lock's releases follows from that of its acquisitions.
   const bool follows = operation == kMutexUnlock || operation == kRwUnlock ||
                        operation == kSpinUnlock || operation == kCreate || operation == kJoin;
-  return {step.id, step.key, follows ? 0 : step.location};
+  return {step.id, step.key, follows ? 0 : step.location, step.only_reads};
 }
 
 void Sampler::Plan(Strategy strategy, std::uint64_t seed, const Knowledge& knowledge) {
@@ -47,6 +48,8 @@ void Sampler::Plan(Strategy strategy, std::uint64_t seed, const Knowledge& knowl
   patience_ = 32 << 3 * random_.Below(3);
   fair_from_ = 4 * std::uint64_t{length} + 1024;
   salt_ = random_.Next();
+  if (!knowledge.steps.empty() && random_.OneIn(6))
+    gate_ = DrawSharedLocation(random_, knowledge.steps);
   switch (strategy_) {
     case Strategy::kPct:
       mark_count_ = 1 + random_.Below(random_.OneIn(2) ? 2 : kMaxMarks);
@@ -205,11 +208,23 @@ std::uint32_t Sampler::ChooseUniformly(const Decision& decision) {
   return best;
 }
 
+std::uint32_t Sampler::ChooseBeforeGate(const Decision& decision) {
+  const auto next = std::ranges::find_if(decision.candidates, [this](const Candidate& candidate) {
+    return !candidate.asleep && (candidate.location != gate_ || candidate.only_reads);
+  });
+  if (next == decision.candidates.end() || decision.moment == Moment::kYield) gate_ = 0;
+  return next - decision.candidates.begin();
+}
+
 std::uint32_t Sampler::Choose(const Decision& decision) {
   if (++decisions_ >= fair_from_) {
     if (!random_.OneIn(4)) return 0;
     const std::uint32_t drawn = random_.Below(decision.candidates.size());
     return decision.candidates[drawn].asleep && !wakes_sleepers_ ? 0 : drawn;
+  }
+  if (gate_ != 0) {
+    const std::uint32_t choice = ChooseBeforeGate(decision);
+    if (gate_ != 0) return choice;
   }
   Update(decision);
   if (strategy_ == Strategy::kUniform) return ChooseUniformly(decision);

@@ -27,6 +27,7 @@ struct SeenStep {
   ThreadId thread;
   std::uint64_t key;
   std::uint64_t location;  // 0 unless its order against other threads' steps there can matter.
+  bool only_reads;
 };
 SeenStep SeenStepOf(const Candidate& step);
 
@@ -56,6 +57,7 @@ class Sampler {
 
   void PlanUniform(std::span<const SeenStep> steps);
   void PlanSites(const Knowledge& knowledge);
+  std::uint32_t ChooseBeforeGate(const Decision& decision);
   void Update(const Decision& decision);
   void Redraw(ThreadId id);
   void SendBack(ThreadId id) { tracks_[TrackOf(id)].priority = --lowest_; }
@@ -80,6 +82,8 @@ class Sampler {
   std::uint64_t fair_from_;  // From this decision on, nobody is kept waiting.
   std::int64_t lowest_;
   ThreadId last_;
+  // Some runs begin by bringing every thread up to its first write of this location.
+  std::uint64_t gate_;
 
   // Decision numbers for kPct, keys for kSites, locations for kUniform.
   std::array<std::uint64_t, kMaxMarks> marks_;

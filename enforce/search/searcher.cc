@@ -112,15 +112,36 @@ bool Searcher::Insert(Bits& bits, std::uint64_t hash) {
   return (std::exchange(word, word | bit) & bit) == 0;
 }
 
+bool Searcher::MayConflict(const Candidate& step, bool alone) {
+  if (step.operation != Operation::kAccess || step.location == 0) return true;
+  if (alone) return false;
+  const std::uint64_t word = Mix(0, step.location / 8);
+  const std::uint64_t mark = word + runs.load(std::memory_order_relaxed);
+  Use& use = uses_[word % uses_.size()];
+  if (use.mark != mark) use = {mark, step.id, false};
+  use.written = use.written || !step.only_reads;
+  if (use.thread != step.id) use.thread = ThreadId::kNone;
+  if (use.written && use.thread == ThreadId::kNone) Insert(contended_, word);
+  return (contended_[word / 64 % contended_.size()] >> word % 64 & 1) != 0;
+}
+
 void Searcher::NoteStep(const Candidate& step, bool alone) {
   const std::uint64_t move = Mix(std::exchange(last_keys_[TrackOf(step.id)], step.key), step.key);
   if (Insert(known_moves_, move)) is_novel_ = true;
   if (Insert(moves_, move + TrackOf(step.id))) ++variety_;
   saw_try_lock = saw_try_lock || step.operation == Operation::kMutexTryLock;
-  if (learning_ && !alone) seen_.PushBack(SeenStepOf(step));
   if (task.kind == Task::kSurvey) {
     survey.PushBack({step.id, step.operation, alone, step.key, step.location});
   }
+}
+
+std::uint32_t Searcher::Sample(const Decision& decision, bool alone) {
+  if (decision.moment == Moment::kStep) {
+    // The table cannot see what memcpy or the kernel touches, so some runs do without it.
+    if (!MayConflict(decision.from, alone) && runs / kRunsPerModel % 8 != 0) return 0;
+    if (learning_ && !alone) seen_.PushBack(SeenStepOf(decision.from));
+  }
+  return sampler_.Choose(decision);
 }
 
 std::uint32_t Searcher::Choose(const Decision& decision, bool alone, std::uint64_t state,
@@ -130,7 +151,7 @@ std::uint32_t Searcher::Choose(const Decision& decision, bool alone, std::uint64
   const bool scripted = task.kind == Task::kFollow || task.kind == Task::kShrink;
   const std::uint32_t choice = scripted       ? edited_.Choose(decision, place_)
                                : exhaustive() ? ChooseExhaustively(decision, state, frontier)
-                                              : sampler_.Choose(decision);
+                                              : Sample(decision, alone);
   if (choice == kAbandon) return choice;
   const Candidate& chosen = decision.candidates[choice];
   digest_ = Mix(digest_, chosen.key + static_cast<std::uint64_t>(chosen.id));
@@ -172,7 +193,7 @@ void Searcher::EndRun(const Ending& ending, std::span<const Departure> departure
   running = false;
   ++runs;
   NoteOrder(orders, digest_);
-  if (learning_) length_ = std::min<std::uint64_t>(decisions_, UINT32_MAX);
+  if (learning_) length_ = std::min<std::uint64_t>(sampler_.decisions(), UINT32_MAX);
   if (task.kind == Task::kShrink) return JudgeShrunk(ending, departures);
   const bool wanted = task.kind == Task::kSearch && ending.kind != Ending::kAbandoned &&
                       ending.Matches(task.ending) == task.wants_match;

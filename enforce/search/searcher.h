@@ -122,7 +122,17 @@ class Searcher {
   using Bits = std::array<std::uint64_t, 256>;
   static bool Insert(Bits& bits, std::uint64_t hash);
 
+  // The last use of a word of memory. A later word may take its place.
+  struct Use {
+    std::uint64_t mark;  // Of the word and the run.
+    ThreadId thread;
+    bool written;
+  };
+
+  // False for an access to memory over which no run has seen two threads conflict.
+  bool MayConflict(const Candidate& step, bool alone);
   void PlanSample();
+  std::uint32_t Sample(const Decision& decision, bool alone);
   bool PlanNode(const Frontier& frontier);
   std::uint32_t ChooseExhaustively(const Decision& decision, std::uint64_t state,
                                    Frontier& frontier);
@@ -150,6 +160,8 @@ class Searcher {
   FixedVector<SeenStep, kMaxSeen> seen_;
   std::uint32_t most_variety_;
   Bits known_moves_;
+  Bits contended_;
+  std::array<Use, 2048> uses_;
   Script edited_;
   Script noted_;
 };

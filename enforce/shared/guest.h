@@ -139,6 +139,7 @@ struct Thread {
   std::uint64_t last_object;   // The mutex or other object of that step.
   std::uint64_t last_partner;  // Its second argument: a condition's mutex.
   std::uint64_t location;      // What that step is about, while a search policy steers.
+  bool only_reads;
   Cursor cursor;
   File* client;  // Whose request it is working on.
 

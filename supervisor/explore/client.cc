@@ -15,13 +15,13 @@ namespace {
 
 constexpr const char* kOutputSuffix = ".client";
 
-// The fourth column of these tables tells a socket that listens.
+// The fourth column of these tables tells a socket that listens. One is the supervisor's own.
 bool HasListener(const char* table, const char* mark) {
   std::ifstream lines(table);
   for (std::string line; std::getline(lines, line);) {
     std::string column;
     std::istringstream(line) >> column >> column >> column >> column;
-    if (column == mark) return true;
+    if (column == mark && line.find(" @samerun") == std::string::npos) return true;
   }
   return false;
 }

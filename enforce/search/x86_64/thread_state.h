@@ -13,7 +13,7 @@ namespace samerun {
 // displacement is its first `detail`.
 struct AddressForm {
   static constexpr std::uint8_t kNoRegister = 16;
-  bool known;
+  enum Use : std::uint8_t { kUnknown, kRead, kWrite } use;
   std::uint8_t base;
   std::uint8_t index;
   std::uint8_t scale;
@@ -25,7 +25,13 @@ inline std::uint64_t AccessedAddress(const Frame& frame) {
   const auto value = [&frame](std::uint8_t number) {
     return number < AddressForm::kNoRegister ? frame.registers[number] : 0;
   };
-  return form.known ? frame.site->detail[0] + value(form.base) + value(form.index) * form.scale : 0;
+  return form.use != AddressForm::kUnknown
+             ? frame.site->detail[0] + value(form.base) + value(form.index) * form.scale
+             : 0;
+}
+
+inline bool OnlyReads(const Frame& frame) {
+  return std::bit_cast<AddressForm>(frame.site->tag).use == AddressForm::kRead;
 }
 
 // Of the general registers that the thread may still read. At a call, the rest are junk.

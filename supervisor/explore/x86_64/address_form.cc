@@ -24,9 +24,11 @@ void DescribeAccess(const MappedModule& mapping, SiteRequest& request) {
   for (const ZydisDecodedOperand& operand : decoded->operands()) {
     if (!decoded->IsProbed(operand) || operand.mem.segment == ZYDIS_REGISTER_FS) continue;
     const ZydisDecodedOperandMem& memory = operand.mem;
+    const bool writes = (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0;
     const bool relative = memory.base == ZYDIS_REGISTER_RIP;
     request.tag = std::bit_cast<std::uint32_t>(
-        AddressForm{true, NumberOf(memory.base), NumberOf(memory.index), memory.scale});
+        AddressForm{writes ? AddressForm::kWrite : AddressForm::kRead, NumberOf(memory.base),
+                    NumberOf(memory.index), memory.scale});
     request.detail[0] =
         memory.disp.value + (relative ? request.address + decoded->instruction.length : 0);
     return;
