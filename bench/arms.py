@@ -14,6 +14,10 @@ BENCH = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("SAMERUN_BUILD", BENCH.parent / "build")).resolve()
 SAMERUN = str(BUILD / "samerun")
 ARMS = ("native", "pinned", "run", "record")
+# Not by default, since a check for races is slow. Each has a store of its own.
+LANE_ARMS = ("two-lanes", "checked")
+# What trains the store of an arm.
+TRAINING = {"run": "run", "two-lanes": "two-lanes", "checked": "check"}
 BASELINES = ("pinned", "native")
 PATIENCE_SECONDS = 600
 
@@ -55,7 +59,8 @@ class Scratch:
     def wrapper(self, arm: str) -> list[str]:
         """What goes before the program. For `record`, it deletes the previous recording."""
         run = [SAMERUN, "run", "--store", str(self.store), "--stats", str(self._stats)]
-        if arm == "record":
+        checked = ["--store", str(self.path / "checked.db")]
+        if arm in ("record", "check"):
             self.recording.unlink(missing_ok=True)
         wrappers: dict[str, list[str]] = {
             "native": [],
@@ -63,6 +68,9 @@ class Scratch:
             "run": [*run, "--"],
             "frozen": [*run, "--frozen", "--"],
             "record": [SAMERUN, "record", "-o", str(self.recording), "--"],
+            "two-lanes": [SAMERUN, "run", f"--store={self.path}/lanes.db", "--lanes=2", "--"],
+            "check": [SAMERUN, "record", "-o", str(self.recording), *checked, "--"],
+            "checked": [SAMERUN, "run", *checked, "--"],
         }
         return wrappers[arm]
 

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from arms import ARMS
+from arms import ARMS, LANE_ARMS
 from sections import COMPRESSORS, SECTIONS, Plan
 from server import LOADS
 
@@ -38,8 +38,8 @@ def parse_arguments() -> argparse.Namespace:
     option("sections", nargs="*", type=subset_of(list(SECTIONS)), help="default: all")
     option("--loads", type=subset_of(programs), default=programs, metavar="A,B",
            help=f"default: {', '.join(programs)}")
-    option("--arms", type=subset_of(ARMS), default=list(ARMS), metavar="A,B",
-           help=f"default: {', '.join(ARMS)}")
+    option("--arms", type=subset_of(ARMS + LANE_ARMS), default=list(ARMS), metavar="A,B",
+           help=f"default: {', '.join(ARMS)}; also {', '.join(LANE_ARMS)}")
     option("--seconds", type=positive, default=3, metavar="N", help="of each load; default: 3")
     option("--train", type=positive, metavar="N", help="seconds of training; default: --seconds")
     option("--rounds", type=positive, default=3, metavar="N", help="default: 3")

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from arms import BASELINES, BUILD, SAMERUN, Failure, Scratch, new_scratch, seconds_of
+from arms import BASELINES, BUILD, SAMERUN, TRAINING, Failure, Scratch, new_scratch, seconds_of
 from report import figure, median, percent, quotient, ratio, row, table
 from server import running
 
@@ -55,9 +55,13 @@ class Plan:
                 print(f"bench: {failure}", file=sys.stderr)
                 self.failures.append(name)
 
+    def trainings(self) -> list[str]:
+        return [TRAINING[arm] for arm in self.arms if arm in TRAINING]
+
     def train(self, load: str, scratch: Scratch) -> None:
-        with running(load, scratch, scratch.wrapper("run")) as server:
-            server.serve(self.train_seconds, self.clients)
+        for arm in self.trainings():
+            with running(load, scratch, scratch.wrapper(arm)) as server:
+                server.serve(self.train_seconds, self.clients)
 
 
 def versus_baselines(samples: Samples, arm: str) -> list[str]:
@@ -67,8 +71,7 @@ def versus_baselines(samples: Samples, arm: str) -> list[str]:
 def compare_serving(plan: Plan, title: str, loads: Iterable[str], disk: Sequence[str]) -> None:
     def measure(load: str, scratch: Scratch) -> None:
         rates, p99s, errors, stops = (new_samples() for _ in range(4))
-        if "run" in plan.arms:
-            plan.train(load, scratch)
+        plan.train(load, scratch)
         for arm in plan.turns():
             with running(load, scratch, [*disk, *scratch.wrapper(arm)]) as server:
                 served = server.serve(plan.seconds, plan.clients)
@@ -193,9 +196,9 @@ def compress(plan: Plan) -> None:
     def measure(name: str, scratch: Scratch) -> None:
         file = scratch.path / "input"
         command = [*COMPRESSORS[name], str(file)]
-        if "run" in plan.arms:
-            file.write_bytes(training)
-            seconds_of([*scratch.wrapper("run"), *command])
+        file.write_bytes(training)
+        for arm in plan.trainings():
+            seconds_of([*scratch.wrapper(arm), *command])
         file.write_bytes(measured)
         times = new_samples()
         for arm in plan.turns():
