@@ -197,7 +197,13 @@ bool Supervisor::HandleNextEvent() {
   }
   for (std::optional<int> next = status; next && WIFSTOPPED(*next);
        next = std::exchange(tracee.pending_status, std::nullopt)) {
-    OnStop(tracee, *next);
+    try {
+      OnStop(tracee, *next);
+    } catch (const std::exception&) {
+      // Whatever fails on a process that was killed meanwhile is no reason to end the others.
+      if (unsigned long unused = 0; ptrace(PTRACE_GETEVENTMSG, info.si_pid, 0, &unused) == 0 || doorbell_ < 0) throw;
+      break;
+    }
   }
   return true;
 }
