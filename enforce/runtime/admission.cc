@@ -219,6 +219,7 @@ void TakeMessages() {
     if (!more) return;
     Process& process = state.processes[message.process_slot];
     if (process.pid != message.pid) continue;
+    state.stuck_reported = false;
     if (message.kind == Message::kDied) {
       BuryProcess(process, message.status);
     } else {

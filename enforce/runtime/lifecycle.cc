@@ -129,10 +129,7 @@ void DieBySignal(int signal) {
   EndBySignal(signal);
 }
 
-void EndDeadlock() {
-  state.stuck_reported = false;  // The other processes follow.
-  EndBySignal(SIGABRT);
-}
+void EndDeadlock() { EndBySignal(SIGABRT); }
 
 void RaiseInKernel(int signal) {
   const SignalAction action{};

@@ -92,8 +92,8 @@ long SetAffinity(const Call& call) {
 }
 
 long GetCpu(const Call& call) {
-  // A thread that asked for one CPU expects to be on it, and for the others one answer is as true
-  // as another: no two threads run at once.
+  // A thread that asked for one CPU expects to be on it. For the others any answer may be out of
+  // date by the time it is used, so it may as well be the same in every run.
   Thread& self = Self();
   if (!self.has_affinity)
     Kernel(SYS_sched_getaffinity, 0, sizeof self.affinity, self.affinity.data());
