@@ -159,6 +159,7 @@ Json Report(const std::vector<StoredBook>& books, const StoreReportOptions& opti
                      {"modules", book.modules.size()},
                      {"edges", book.edges.size()},
                      {"sites", book.sites.size()},
+                     {"guards", book.guards.size()},
                      {"race_count", book.races.size()},
                      {"contended_atomics", book.atomics.size()}});
     if (options.explain) heads.back()["races"] = reporter.DescribeRaces();
@@ -249,6 +250,7 @@ std::string AsText(const Json& report) {
       if (schedule.contains("paths")) text += Explanation(schedule);
     }
     text += Races(book, checked);
+    if (book.at("guards") != 0) text += fmt::format("  guards: {}\n", Field(book, "guards"));
     ++index;
   }
   return text.empty() ? "no schedules are stored\n" : text;

@@ -80,6 +80,10 @@ void CodeBook(Coder& coder, auto& book) {
   });
   coder.List(book.atomics, kMaxKnownSites, [&](auto& site) { CodeSite(coder, site); });
   coder.List(book.checked, kMaxChecked, [&](auto& schedule) { coder.Hash(schedule); });
+  coder.List(book.guards, kMaxGuards, [&](auto& guard) {
+    CodeSite(coder, guard.first);
+    CodeSite(coder, guard.second);
+  });
 }
 
 struct Encoder {

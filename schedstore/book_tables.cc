@@ -42,6 +42,9 @@ constexpr std::string_view kTables[] = {
     " address INTEGER, PRIMARY KEY(book, module, address)) WITHOUT ROWID",
     "CREATE TABLE checked(book INTEGER REFERENCES books ON DELETE CASCADE, schedule INTEGER,"
     " PRIMARY KEY(book, schedule)) WITHOUT ROWID",
+    "CREATE TABLE guards(book INTEGER REFERENCES books ON DELETE CASCADE, module INTEGER,"
+    " address INTEGER, other_module INTEGER, other_address INTEGER,"
+    " PRIMARY KEY(book, module, address, other_module, other_address)) WITHOUT ROWID",
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
@@ -231,6 +234,13 @@ void ReadFindings(Database& db, BookId id, Book& book) {
                           kMaxKnownSites, SiteOf);
   book.checked = ReadList(db, db.Query("SELECT schedule FROM checked WHERE book = ?", id),
                           kMaxChecked, [](const Rows& row) { return row.Get<ScheduleId>(0); });
+  book.guards = ReadList(
+      db,
+      db.Query("SELECT module, address, other_module, other_address FROM guards WHERE book = ?",
+               id),
+      kMaxGuards, [](const Rows& row) {
+        return Guard{SiteOf(row), {row.Get<ModuleId>(2), row.Get(3)}};
+      });
 }
 
 void MergeFindings(Database& db, BookId book, const Book& delta) {
@@ -248,6 +258,12 @@ void MergeFindings(Database& db, BookId book, const Book& delta) {
   InsertUpTo(db, "SELECT count(*) FROM checked WHERE book = ?", book, delta.checked, kMaxChecked,
              [&](ScheduleId schedule) {
                return db.Run("INSERT OR IGNORE INTO checked VALUES(?, ?)", book, schedule);
+             });
+  InsertUpTo(db, "SELECT count(*) FROM guards WHERE book = ?", book, delta.guards, kMaxGuards,
+             [&](const Guard& guard) {
+               return db.Run("INSERT OR IGNORE INTO guards VALUES(?, ?, ?, ?, ?)", book,
+                             guard.first.module, guard.first.offset, guard.second.module,
+                             guard.second.offset);
              });
 }
 

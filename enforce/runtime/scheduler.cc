@@ -7,6 +7,7 @@
 #include "enforce/runtime/admission.h"
 #include "enforce/runtime/code_map.h"
 #include "enforce/runtime/files.h"
+#include "enforce/runtime/guards.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/steering.h"
@@ -51,7 +52,10 @@ void PassTurn(std::uint32_t process_slot) {
 
 Thread& NextByDefaultRule() {
   if (state.switches >= kWindowSwitches && !state.runnable.empty()) Admit(Admission::kNow);
-  while (state.runnable.empty()) Admit(Admission::kWait);
+  for (;; Admit(Admission::kWait)) {
+    if (!state.guards.waiters.empty()) ReviewGuards();
+    if (!state.runnable.empty()) break;
+  }
   return *state.runnable.front();
 }
 

@@ -5,6 +5,7 @@
 
 #include "enforce/runtime/debugger.h"
 #include "enforce/runtime/files.h"
+#include "enforce/runtime/guards.h"
 #include "enforce/runtime/helpers.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
@@ -67,6 +68,7 @@ int OnSyscall(Frame& frame) {
   CompleteSyscall(frame);
   const long result = Observed() ? ObserveSyscall(call, Dispatch) : control.searching ? search::Perform(call, Dispatch) : Dispatch(call);
   frame.result() = result;
+  if (Self().guard.wanted != 0 && call.number == SYS_futex) PassGuards(frame, true);
   const bool interrupted = result <= kRestartIfAllowed && result >= kRestartIfUnhandled;
   return interrupted && call.number != SYS_rt_sigreturn ? call.number : -1;
 }
@@ -140,6 +142,7 @@ void OnSite(Frame& frame) {
       Self().readings = 0;
       Self().last_partner = frame.second_argument();
       TakeStep(static_cast<Operation>(site.tag), frame.return_address(), frame.first_argument());
+      if (!state.guards.stored.empty()) PassGuards(frame, false);
       break;
     case SiteKind::kPause:
     case SiteKind::kSpin:

@@ -99,6 +99,7 @@ enum class Wait : std::uint8_t {
   kVfork,
   kStopped,
   kLane,  // It computes on another lane, or waits for one.
+  kGuard,
 };
 enum class WakeReason : std::uint8_t { kReady, kTimeout, kSignal };
 
@@ -116,6 +117,13 @@ struct StepInProgress {
   std::uint64_t call_stack_pointer;  // At the entry of the pthread function that it may be in.
   std::uint64_t time;                // So far, while costs are learned.
   bool away;
+};
+
+// Kept only if a guard is stored. Locks are addresses, or 0.
+struct GuardProgress {
+  std::uint64_t wanted;      // The lock that its last pthread call takes.
+  std::uint64_t first_lock;  // The lock of the first section of a guarded unit, while it is in one.
+  Site first;
 };
 
 struct Thread {
@@ -166,6 +174,7 @@ struct Thread {
   std::uint64_t robust_list;
   std::array<char, 16> name;
   StepInProgress step;
+  GuardProgress guard;
   bool has_affinity;
   std::array<std::uint64_t, 16> affinity;
 };

@@ -10,6 +10,7 @@
 
 #include "enforce/search/sampler.h"
 #include "enforce/shared/debugger.h"
+#include "enforce/shared/guards.h"
 #include "enforce/shared/guest.h"
 #include "enforce/shared/journal_format.h"
 #include "enforce/shared/observation.h"
@@ -90,6 +91,7 @@ struct State {
   bool steered;          // A search policy may choose, where no stored order does.
   std::int64_t delayed;  // How far that policy has let time jump ahead.
   Chaos chaos;
+  Guards guards;
   StoredOrder order;
   FixedVector<Departure, kMaxDepartures> departures;  // Those that this run made.
   Heap<Thread, kMaxThreads> timers;

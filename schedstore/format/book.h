@@ -54,6 +54,7 @@ struct Book {
   std::vector<KnownRace> races{};
   std::vector<Site> atomics{};        // Atomic accesses that threads contended on.
   std::vector<ScheduleId> checked{};  // The schedules that the checked recordings had.
+  std::vector<Guard> guards{};
 };
 
 // A program schedule is named by its content.

@@ -128,6 +128,13 @@ struct KnownSite {
   friend constexpr auto operator<=>(const KnownSite&, const KnownSite&) = default;
 };
 
+// Two critical sections that no other thread may come between, by the return addresses of the calls
+// that take their locks.
+struct Guard {
+  Site first, second;
+  friend constexpr auto operator<=>(const Guard&, const Guard&) = default;
+};
+
 // How long a step takes. `key` is a hash of the sites that lead up to it.
 struct StepCost {
   std::uint64_t key = 0;
@@ -137,6 +144,7 @@ struct StepCost {
 // What one run can hold, and so what a store keeps for one program.
 inline constexpr std::uint32_t kMaxEdges = 1 << 17;
 inline constexpr std::uint32_t kMaxSchedules = 256;
+inline constexpr std::uint32_t kMaxGuards = 256;
 inline constexpr std::uint32_t kMaxStepCosts = 1 << 15;
 inline constexpr std::uint32_t kMaxDepartures = 1 << 16;
 

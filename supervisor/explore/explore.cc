@@ -448,14 +448,20 @@ class Explorer {
 
 ExploreResult Explore(const ExploreOptions& options) {
   CheckMachine();
+  std::string program;
   try {
-    FindProgram(options.command.at(0));
+    program = FindProgram(options.command.at(0));
   } catch (const UserError& error) {
     throw std::runtime_error(error.what());  // A search has no statuses 126 and 127.
   }
   // A store that cannot be used is refused now, not after the search.
-  if (!options.store.empty()) const Store store(options.store, Store::Access::kReadWrite);
-  return Explorer(options).Search();
+  ExploreOptions guarded = options;
+  if (!options.store.empty()) {
+    const Book book =
+        Store(options.store, Store::Access::kReadWrite).Load(RecordOf(program), ReadBuildId).book;
+    guarded.guards.insert(guarded.guards.end(), book.guards.begin(), book.guards.end());
+  }
+  return Explorer(guarded).Search();
 }
 
 }  // namespace samerun

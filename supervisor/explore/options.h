@@ -33,6 +33,7 @@ struct ExploreOptions {
   std::uint64_t passing_status = 0;
   // Instructions that are always points, and at which threads are delayed more often.
   std::vector<Site> targets;
+  std::vector<Guard> guards;  // In force in every run, with those of `store`.
 
   std::chrono::nanoseconds budget = std::chrono::seconds(60);
   std::chrono::nanoseconds timeout{};  // For each run; 0 to go by the first run.

@@ -195,6 +195,7 @@ LiveOptions Workbench::OptionsFor(const Run& run) const {
   live.quiet = true;
   live.lanes = 1;
   live.book.emplace().sites.assign(loops_.begin(), loops_.end());
+  live.book->guards = options_.guards;
   live.book->schedules.push_back({ProgramScheduleId(run.departures),
                                   ScheduleKind::kProgram,
                                   Standing::kLearned,

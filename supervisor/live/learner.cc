@@ -11,6 +11,7 @@ Learner::Learner(World& world, Book book, const Matcher::Options& options)
     : world_(world), book_(std::move(book)), options_(options), sites_(book_.sites) {
   Matcher& matcher = world.state.matcher;
   matcher.Configure(options);
+  for (const Guard& guard : book_.guards) world.state.guards.stored.PushBack(guard);
   for (const Edge& edge : book_.edges) matcher.AddEdge(edge);
   loaded_edges_ = saved_edges_ = matcher.trie().size();
   for (const Schedule& schedule : book_.schedules) {
@@ -157,6 +158,8 @@ Stats Learner::stats() const {
     if (stats.schedules == 0 && !options_.frozen) stats.schedules = 1;
   }
   stats.sync_operations = state.sync_operations;
+  stats.guard_waits = state.guards.waits;
+  stats.guards_gave_way = state.guards.gave_way;
   stats.preemptions = state.preemptions + state.forced_stops;
   stats.threads = state.last_thread_id;
   stats.points = state.points;

@@ -19,14 +19,6 @@ constexpr std::int64_t kShortestHashInterval = 5 * kSecond;
 // Hashing memory stops the guest, so it may take only so small a part of its time.
 constexpr std::int64_t kHashShare = 200;
 
-ModuleRecord RecordOf(const std::string& program) {
-  if (const auto module = Module::Open(program)) return {module->id(), program, module->build_id()};
-  // A script is known by its path; its interpreter and libraries by their build ids.
-  std::uint64_t id = 0;
-  for (const char letter : program) id = Mix(id, static_cast<unsigned char>(letter));
-  return {ModuleId{id}, program, fmt::format("{:016x}", id)};
-}
-
 std::string Summary(const Stats& stats) {
   const auto count = [](std::uint64_t number, const char* noun) {
     return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
@@ -48,6 +40,14 @@ void LetGoOfStderr() {
 }
 
 }  // namespace
+
+ModuleRecord RecordOf(const std::string& program) {
+  if (const auto module = Module::Open(program)) return {module->id(), program, module->build_id()};
+  // A script is known by its path; its interpreter and libraries by their build ids.
+  std::uint64_t id = 0;
+  for (const char letter : program) id = Mix(id, static_cast<unsigned char>(letter));
+  return {ModuleId{id}, program, fmt::format("{:016x}", id)};
+}
 
 LiveSession::LiveSession(Supervisor& supervisor, const LiveOptions& options,
                          const std::string& program, int epoll)

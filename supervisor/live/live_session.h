@@ -18,6 +18,9 @@
 
 namespace samerun {
 
+// How a store knows the program at this path.
+ModuleRecord RecordOf(const std::string& program);
+
 class LiveSession : public Session {
  public:
   // Opens the store and the recording. `program` is the path of the command's file.

@@ -66,6 +66,8 @@ std::string ActivityOf(const Supervisor& supervisor, const Thread& thread) {
       return "waits for a child process";
     case Wait::kDisk:
       return "waits for the disk";
+    case Wait::kGuard:
+      return "waits at a guard";
     case Wait::kLane:
       return "computes on another lane, from here on";
     case Wait::kStopped:

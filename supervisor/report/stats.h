@@ -26,7 +26,9 @@ struct Stats {
   std::uint64_t points = 0;
   std::uint64_t admissions = 0;
   std::uint64_t long_steps = 0;  // Taken on other lanes.
-  std::uint64_t order = 0;       // A digest of the order of synchronization.
+  std::uint64_t guard_waits = 0;
+  std::uint64_t guards_gave_way = 0;
+  std::uint64_t order = 0;  // A digest of the order of synchronization.
   std::array<std::uint64_t, kMissNames.size()> misses{};
 };
 
@@ -47,6 +49,8 @@ inline constexpr std::pair<const char*, std::uint64_t Stats::*> kStatsFields[] =
     {"points", &Stats::points},
     {"admissions", &Stats::admissions},
     {"long_steps", &Stats::long_steps},
+    {"guard_waits", &Stats::guard_waits},
+    {"guards_gave_way", &Stats::guards_gave_way},
 };
 
 }  // namespace samerun

@@ -119,6 +119,9 @@ std::uint64_t HashState(const Decision& decision) {
   // Whoever holds the lane goes on without a preemption.
   if (decision.moment != Moment::kBlock) hash = Mix(hash, Word(decision.from.id));
   for (const Thread& thread : ThisProcess().threads) hash += HashThread(thread);
+  for (const Guards::Hold& hold : state.guards.holds) {
+    hash += Mix(Mix(Word(hold.id), hold.lock), hold.second_lock);
+  }
   for (const std::uint64_t page : ThisJob().pages) hash += HashPage(page);
   return Mix(hash, 0) | 1;
 }
