@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "cli/json_output.h"
+#include "cli/sarif.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/report/report.h"
 
@@ -56,41 +56,15 @@ Json ToJson(const std::vector<RaceReport>& races) {
   return list;
 }
 
-std::string UriOf(const std::string& path) {
-  std::string uri = path.starts_with('/') ? "file://" : "";
-  for (const unsigned char letter : path) {
-    const bool plain =
-        std::isalnum(letter) != 0 ||
-        std::string_view("/-._~").find(static_cast<char>(letter)) != std::string::npos;
-    uri += plain ? std::string(1, static_cast<char>(letter)) : fmt::format("%{:02X}", letter);
-  }
-  return uri;
-}
-
-Json SarifLocation(const StackFrame& frame) {
-  Json place{{"artifactLocation", {{"uri", UriOf(frame.file.empty() ? frame.module : frame.file)}}},
-             {"address", {{"relativeAddress", frame.offset}}}};
-  if (frame.line > 0) place["region"] = {{"startLine", frame.line}};
-  return {{"physicalLocation", std::move(place)}, {"message", {{"text", FormatFrame(frame)}}}};
-}
-
-Json SarifResult(const RaceReport& race) {
-  Json result{{"ruleId", race.hand_off ? "flag-hand-off" : "data-race"},
-              {"level", race.hand_off ? "note" : "error"},
-              {"message",
-               {{"text", fmt::format("{}: {}, after a {}", Title(race), Describe(race.accesses[1]),
-                                     Describe(race.accesses[0]))}}},
-              {"occurrenceCount", race.count}};
+SarifResult ResultOf(const RaceReport& race) {
+  SarifResult result{race.hand_off ? "flag-hand-off" : "data-race",
+                     race.hand_off ? "note" : "error",
+                     fmt::format("{}: {}, after a {}", Title(race), Describe(race.accesses[1]),
+                                 Describe(race.accesses[0])),
+                     race.count,
+                     {}};
   for (const AccessReport& access : race.accesses) {
-    Json frames = Json::array();
-    for (const StackFrame& frame : access.stack) {
-      frames.push_back({{"location", SarifLocation(frame)}, {"threadId", access.thread}});
-    }
-    if (frames.empty()) continue;
-    result[&access == &race.accesses[1] ? "locations" : "relatedLocations"].push_back(
-        frames[0]["location"]);
-    result["stacks"].push_back(
-        {{"message", {{"text", Describe(access)}}}, {"frames", std::move(frames)}});
+    result.stacks.push_back({Describe(access), access.stack, access.thread});
   }
   return result;
 }
@@ -131,22 +105,13 @@ std::string RacesAsJson(const RaceListing& listing) {
 }
 
 std::string RacesAsSarif(const RaceListing& listing) {
-  const auto rule = [](const char* id, const char* text) {
-    return Json{{"id", id}, {"shortDescription", {{"text", text}}}};
-  };
-  Json run{{"results", Json::array()}};
-  run["tool"]["driver"] = {
-      {"name", "samerun"},
-      {"version", SAMERUN_VERSION},
-      {"rules",
-       {rule("data-race", "Two threads use the same bytes in no order, and one writes"),
-        rule("flag-hand-off", "A thread polls a flag that another sets with a plain store")}}};
+  std::vector<SarifResult> results;
   for (const auto* races : {&listing.races, &listing.hand_offs}) {
-    for (const RaceReport& race : *races) run["results"].push_back(SarifResult(race));
+    for (const RaceReport& race : *races) results.push_back(ResultOf(race));
   }
-  return Dump({{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"},
-               {"version", "2.1.0"},
-               {"runs", Json::array({std::move(run)})}});
+  return ToSarif({{"data-race", "Two threads use the same bytes in no order, and one writes"},
+                  {"flag-hand-off", "A thread polls a flag that another sets with a plain store"}},
+                 results);
 }
 
 }  // namespace samerun
