@@ -181,6 +181,7 @@ void Execution::OnNote(const Note& note) {
     case NoteKind::kSend:
       return listener_.OnRelease(thread(), LocateChannel(first), now_);
     case NoteKind::kReceive:
+      listener_.OnWait(thread());
       return listener_.OnAcquire(thread(), LocateChannel(first));
   }
 }
@@ -221,6 +222,10 @@ void Execution::OnFork(ThreadId parent, ThreadId child, bool shares_memory) {
 
 void Execution::OnCall(const Note& note) {
   const std::uint64_t object = note.values[0];
+  if (note.hook == Hook::kCondWait || note.hook == Hook::kSemWait || note.hook == Hook::kBarrier ||
+      note.hook == Hook::kJoin) {
+    listener_.OnWait(thread());
+  }
   switch (note.hook) {
     case Hook::kUnlock:
       return Unlock(object);

@@ -59,6 +59,9 @@ class Listener {
   virtual void OnCall(ThreadId, const AccessProbe&, std::uint64_t /*slot*/) {}
   virtual void OnReturn(ThreadId, std::uint64_t /*slot*/) {}
 
+  // The thread asks to wait for another, for anything but a lock.
+  virtual void OnWait(ThreadId) {}
+
   // What a thread did before a release happens before what follows a later acquire there.
   virtual void OnRelease(ThreadId, Location, Instant) {}
   virtual void OnAcquire(ThreadId, Location) {}

@@ -4,7 +4,7 @@ add_subdirectory(agent)
 add_subdirectory(stacks)
 
 samerun_library(supervisor SOURCES trace/*.cc trace/x86_64/*.cc report/*.cc live/*.cc lanes/*.cc replay/*.cc control/*.cc
-  races/*.cc snapshot/*.cc snapshot/x86_64/*.cc
+  races/*.cc infer/*.cc snapshot/*.cc snapshot/x86_64/*.cc
   explore/*.cc explore/x86_64/*.cc
   USES schedstore enforce racemem patch stacks agent_image PkgConfig::SECCOMP)
 

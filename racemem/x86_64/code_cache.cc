@@ -158,6 +158,7 @@ class CodeCache::Batch {
     if (library == nullptr || library->IsProbed(address - mapping->bias)) {
       AddProbes(guest, mapping, fetched);
     }
+    if (cache_.options_.calls) AddCallProbe(guest, mapping, fetched);
     const ZydisMnemonic mnemonic = fetched.decoded.instruction.mnemonic;
     if (mnemonic == ZYDIS_MNEMONIC_RET) code_.AwaitedReturn(address);
     const int borrowed = code_.Copy(instruction, fetched.decoded, fetched.bytes());
@@ -221,13 +222,18 @@ class CodeCache::Batch {
       if ((about.opcode | 1) == kMovs) AddHook(instruction.address, Hook::kRepeatedCopy, size);
       if ((about.opcode | 1) == kStos) AddHook(instruction.address, Hook::kRepeatedStore, size);
     }
-    const bool calls = about.mnemonic == ZYDIS_MNEMONIC_CALL;
-    if (options.calls && (calls || about.mnemonic == ZYDIS_MNEMONIC_RET)) {
-      ZydisDecodedOperandMem return_address{};
-      return_address.base = ZYDIS_REGISTER_RSP;
-      return_address.disp.value = calls ? -8 : 0;
-      add(return_address, calls ? AccessProbe::kCall : AccessProbe::kReturn, 0, false);
-    }
+  }
+
+  void AddCallProbe(const Guest& guest, const MappedModule* mapping, const Fetched& fetched) {
+    const ZydisMnemonic mnemonic = fetched.decoded.instruction.mnemonic;
+    const bool calls = mnemonic == ZYDIS_MNEMONIC_CALL;
+    if (!calls && mnemonic != ZYDIS_MNEMONIC_RET) return;
+    ZydisDecodedOperandMem return_address{};
+    return_address.base = ZYDIS_REGISTER_RSP;
+    return_address.disp.value = calls ? -8 : 0;
+    const AccessProbe& probe = guest.probes.At(
+        mapping, fetched.instruction.address, calls ? AccessProbe::kCall : AccessProbe::kReturn, 0);
+    code_.Probe(fetched.decoded, return_address, fetched.instruction.end(), probe, 0, false);
   }
 
   CodeCache& cache_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <string_view>
 #include <tuple>
 
@@ -124,10 +125,65 @@ const DebugFile::Symbol* DebugFile::SymbolAt(std::uint64_t offset, bool is_funct
   return offset - symbol.start < symbol.size ? &symbol : nullptr;
 }
 
-SourcePlace DebugFile::PlaceOf(std::uint64_t offset) const {
+std::optional<Dwarf_Die> DebugFile::UnitAt(std::uint64_t offset) const {
   const auto after = std::ranges::upper_bound(units_, offset, {}, &UnitRange::start);
-  if (after == units_.begin() || offset >= std::prev(after)->end) return {};
-  Dwarf_Die unit = std::prev(after)->unit;
+  if (after == units_.begin() || offset >= std::prev(after)->end) return std::nullopt;
+  return std::prev(after)->unit;
+}
+
+std::vector<std::string> DebugFile::InlinedAt(std::uint64_t offset) const {
+  std::vector<std::string> names;
+  if (const std::optional<Dwarf_Die> unit = UnitAt(offset)) {
+    for (Dwarf_Die& call : InlinedCalls(*unit, offset)) names.insert(names.begin(), NameOf(call));
+  }
+  return names;
+}
+
+std::optional<DataType> DebugFile::VariableType(std::uint64_t start) {
+  if (!statics_) {
+    auto& statics = statics_.emplace();
+    const auto note = [&statics](Dwarf_Die entry) {
+      Dwarf_Attribute attribute;
+      Dwarf_Op* steps = nullptr;
+      std::size_t count = 0;
+      if (dwarf_tag(&entry) != DW_TAG_variable ||
+          dwarf_getlocation(dwarf_attr(&entry, DW_AT_location, &attribute), &steps, &count) != 0 ||
+          count != 1) {
+        return;
+      }
+      Dwarf_Addr address = steps->number;
+      Dwarf_Attribute indexed;
+      if (steps->atom == DW_OP_addr ||
+          (steps->atom == DW_OP_addrx && dwarf_getlocation_attr(&attribute, steps, &indexed) == 0 &&
+           dwarf_formaddr(&indexed, &address) == 0)) {
+        statics.emplace(address, entry);
+      }
+    };
+    std::set<const void*> read;
+    for (const UnitRange& range : units_) {
+      if (read.insert(range.unit.addr).second) ForEachEntry(range.unit, note);
+    }
+  }
+  const auto found = statics_->find(start);
+  return found != statics_->end() ? TypeOf(found->second) : std::nullopt;
+}
+
+std::optional<DataType> DebugFile::BlockType(std::uint64_t offset, std::uint64_t size) const {
+  const std::optional<Dwarf_Die> unit = UnitAt(offset);
+  if (!unit) return std::nullopt;
+  std::optional<DataType> type;
+  // Inner scopes come later, and so prevail.
+  ForEachEntry(*unit, [&](Dwarf_Die scope) {
+    if (dwarf_haspc(&scope, offset) <= 0) return;
+    if (auto inner = PointeeOfSize(scope, size)) type = std::move(inner);
+  });
+  return type ? type : PointeeOfSize(*unit, size);
+}
+
+SourcePlace DebugFile::PlaceOf(std::uint64_t offset) const {
+  const std::optional<Dwarf_Die> found = UnitAt(offset);
+  if (!found) return {};
+  Dwarf_Die unit = *found;
   Dwarf_Line* row = dwarf_getsrc_die(&unit, offset);
   Dwarf_Files* files = nullptr;
   if (row == nullptr || dwarf_getsrcfiles(&unit, &files, nullptr) != 0) return {};

@@ -5,10 +5,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "supervisor/stacks/data_type.h"
 
 namespace samerun {
 
@@ -30,6 +33,14 @@ class DebugFile {
 
   const Symbol* SymbolAt(std::uint64_t offset, bool is_function) const;
   SourcePlace PlaceOf(std::uint64_t offset) const;
+  // The functions that were inlined at `offset`, outermost first, as the linker knows them.
+  std::vector<std::string> InlinedAt(std::uint64_t offset) const;
+
+  // Of the static variable that begins at `start`.
+  std::optional<DataType> VariableType(std::uint64_t start);
+  // The one structure of this size that the function at `offset` has pointers to, or else the one
+  // that its source file has.
+  std::optional<DataType> BlockType(std::uint64_t offset, std::uint64_t size) const;
 
  private:
   struct UnitRange {
@@ -39,12 +50,14 @@ class DebugFile {
 
   void ReadSymbols();
   void ReadUnits();
+  std::optional<Dwarf_Die> UnitAt(std::uint64_t offset) const;
 
   std::vector<std::byte> copy_;
   std::unique_ptr<Elf, decltype(&elf_end)> elf_{nullptr, elf_end};
   std::unique_ptr<Dwarf, decltype(&dwarf_end)> dwarf_{nullptr, dwarf_end};
   std::vector<Symbol> functions_, variables_;  // Sorted by start, like the next.
   std::vector<UnitRange> units_;
+  std::optional<std::map<std::uint64_t, Dwarf_Die>> statics_;  // Read when first needed.
 };
 
 }  // namespace samerun

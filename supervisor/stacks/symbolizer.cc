@@ -40,6 +40,8 @@ class Symbolizer::Names {
     return nullptr;
   }
 
+  const auto& files() const { return files_; }
+
   const SourcePlace& PlaceOf(std::uint64_t offset) {
     const auto [entry, added] = places_.try_emplace(offset);
     SourcePlace& place = entry->second;
@@ -90,6 +92,23 @@ std::optional<std::string> Symbolizer::VariableAt(const Module& module, std::uin
   if (symbol == nullptr) return std::nullopt;
   const std::string name = Demangle(symbol->name);
   return offset == symbol->start ? name : fmt::format("{}+{}", name, offset - symbol->start);
+}
+
+std::vector<std::string> Symbolizer::FunctionsAt(const Module& module, std::uint64_t offset) {
+  const auto* symbol = NamesOf(module).SymbolAt(offset, true);
+  if (symbol == nullptr) return {};
+  // GCC's copies and parts of a function have suffixes, such as ".cold".
+  const std::string name = symbol->name;
+  std::vector<std::string> names{Demangle(name.substr(0, name.find('.')))};
+  for (const auto& file : FilesOf(module)) {
+    if (names.size() > 1) break;
+    for (const std::string& inlined : file->InlinedAt(offset)) names.push_back(Demangle(inlined));
+  }
+  return names;
+}
+
+const std::vector<std::unique_ptr<DebugFile>>& Symbolizer::FilesOf(const Module& module) {
+  return NamesOf(module).files();
 }
 
 std::string FormatFrame(const StackFrame& frame) {

@@ -10,10 +10,13 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "enforce/patch/module.h"
 
 namespace samerun {
+
+class DebugFile;
 
 // What is not known is empty or zero.
 struct StackFrame {
@@ -44,6 +47,9 @@ class Symbolizer {
 
   // The static variable that holds `offset`, as "name" or "name+8".
   std::optional<std::string> VariableAt(const Module& module, std::uint64_t offset);
+  // The function that holds `offset`, and then those inlined there, outermost first.
+  std::vector<std::string> FunctionsAt(const Module& module, std::uint64_t offset);
+  const std::vector<std::unique_ptr<DebugFile>>& FilesOf(const Module& module);
 
  private:
   class Names;

@@ -1,0 +1,90 @@
+#include "racemem/inference/fields.h"
+
+#include <algorithm>
+
+namespace samerun {
+
+void Intersect(std::optional<LockSet>& common, const LockSet& locks) {
+  if (!common) common = locks;
+  std::erase_if(*common, [&](const Field* lock) { return std::ranges::count(locks, lock) == 0; });
+}
+
+Field& Field::Root() {
+  Field* root = this;
+  while (root->parent != nullptr) root = root->parent;
+  if (root != this) parent = root;
+  return *root;
+}
+
+void Field::Absorb(Field& other) {
+  if (&other == this) return;
+  other.parent = this;
+  is_array = true;
+  offset = std::min(offset, other.offset);
+  shared = shared || other.shared;
+  changed = changed || other.changed;
+  used_unlocked = used_unlocked || other.used_unlocked;
+  used_under_own_lock = used_under_own_lock || other.used_under_own_lock;
+  if (other.locks) Intersect(locks, *other.locks);
+  if (other.write_locks) Intersect(write_locks, *other.write_locks);
+}
+
+std::string Field::Name() const {
+  if (!name.empty()) return name;
+  return origin->shape.name + (offset != 0 || origin->on_heap ? "+" + std::to_string(offset) : "") +
+         (is_array ? "[]" : "");
+}
+
+bool Field::Matters() const {
+  if (shared && changed) return true;
+  if (used_unlocked || !locks) return false;
+  if (changed && !origin->on_heap) return true;  // As a queue's tail with one producer.
+  // A constant of a contended object, such as a capacity, is part of its invariant. An object with
+  // a lock of its own is meant to be shared, even if no recording shows that.
+  return origin->contended ? (shared || changed) && (origin->on_heap || origin->shape.part)
+                           : used_under_own_lock;
+}
+
+Fields::Cell Fields::Describe(const Place& place, Location location, const AccessProbe* user) {
+  const bool on_heap = place.kind == Place::kHeap;
+  Cell cell{};
+  cell.maker = place.kind == Place::kGlobal ? ThreadId{1} : place.thread;
+  if (place.kind == Place::kStack && place.thread != ThreadId{1}) return cell;
+  const auto [known, added] = by_place_.try_emplace(
+      {place.kind, place.module ? place.module->id() : ModuleId{}, place.origin, place.size});
+  if (added) {
+    if (const std::optional<Shape> shape = finder_(place, user)) {
+      known->second = &origins_.try_emplace(shape->key, Origin{*shape, on_heap}).first->second;
+    }
+  }
+  Origin* origin = known->second;
+  if (origin == nullptr) return cell;
+  const Shape& shape = origin->shape;
+  const std::uint64_t offset =
+      place.kind == Place::kGlobal ? place.origin - shape.start : place.offset;
+  const Shape::Part part = shape.part ? shape.part(offset) : Shape::Part{offset, 0, ""};
+  Field*& field = origin->fields[part.offset];
+  if (field == nullptr) {
+    field = &fields_.emplace_back(
+        Field{static_cast<std::uint32_t>(fields_.size()), origin, part.offset, part.name});
+  }
+  cell.field = field;
+  cell.size = std::min<std::uint64_t>(part.rest, UINT8_MAX);
+  cell.object = on_heap ? location - offset : 0;
+  return cell;
+}
+
+Fields::Cell& Fields::At(const Execution& execution, Location location, std::uint64_t address,
+                         const AccessProbe* user) {
+  const auto mask = static_cast<std::uint8_t>(1U << location % kWordSize);
+  auto& head = cells_.At(location);
+  for (auto at = head; at != 0; at = cells_[at].next) {
+    if (cells_[at].mask == mask) return cells_[at];
+  }
+  Cell cell = Describe(execution.PlaceOf(address), location, user);
+  cell.mask = mask;
+  cells_.Push(head, cell);
+  return cells_[head];
+}
+
+}  // namespace samerun

@@ -1,0 +1,99 @@
+// Says which field of which object an access is to. Fields outlast a recording; objects do not.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "racemem/shadow.h"
+
+namespace samerun {
+
+// A variable, or a kind of object. Objects with equal keys have the same fields.
+struct Shape {
+  struct Part {
+    std::uint64_t offset;  // The same for every element of an array.
+    std::uint64_t rest;    // Bytes from the offset that was asked for to the part's end.
+    std::string name;
+  };
+  std::string key, name;
+  std::uint64_t start = 0;                           // Of a global, in its module.
+  std::function<Part(std::uint64_t offset)> part{};  // Empty if the type is not known.
+};
+// No value for memory that holds no fields. `user` is the first instruction to touch the place.
+using ShapeFinder = std::function<std::optional<Shape>(const Place&, const AccessProbe* user)>;
+
+struct Field;
+using LockSet = std::vector<const Field*>;
+
+struct Origin {
+  Shape shape;
+  bool on_heap = false;
+  bool contended = false;  // Threads share and change one of its fields.
+  std::map<std::uint64_t, Field*> fields{};
+};
+
+struct Field {
+  // The field that stands for all elements of an array with no known type.
+  Field& Root();
+  void Absorb(Field& other);
+  std::string Name() const;
+  // Whether it can be in an atomic set. Ask a root, once every recording has had its census.
+  bool Matters() const;
+
+  std::uint32_t number;
+  Origin* origin;
+  std::uint64_t offset;
+  std::string name;
+  Field* parent = nullptr;
+  bool is_array = false;
+  bool shared = false;   // Two threads used it in one object.
+  bool changed = false;  // Other than by the object's maker, to set it up.
+  bool used_unlocked = false;
+  bool used_under_own_lock = false;      // One in the same object.
+  std::optional<LockSet> locks{};        // Held at every access that held any.
+  std::optional<LockSet> write_locks{};  // The same, for writes.
+};
+
+// Narrows `common` to what `locks` has too.
+void Intersect(std::optional<LockSet>& common, const LockSet& locks);
+
+class Fields {
+ public:
+  explicit Fields(ShapeFinder finder) : finder_(std::move(finder)) {}
+
+  // What is known about the bytes from one address on.
+  struct Cell {
+    std::uint32_t next;
+    std::uint8_t mask;
+    std::uint8_t size;  // 0 if the type is not known.
+    ThreadId maker, first_user, last_writer;
+    Field* field;     // May be null.
+    Location object;  // 0 for all that is not on the heap.
+    Instant written;
+    const AccessProbe* last_probe;
+  };
+  // The reference lasts until the next call.
+  Cell& At(const Execution& execution, Location location, std::uint64_t address,
+           const AccessProbe* user);
+  void Forget(Location start, std::uint64_t size) {
+    cells_.Clear(start, size, [](const Cell&) {});
+  }
+  void ForgetObjects() { cells_ = {}; }
+
+  std::deque<Field>& all() { return fields_; }
+
+ private:
+  Cell Describe(const Place& place, Location location, const AccessProbe* user);
+
+  ShapeFinder finder_;
+  std::map<std::string, Origin> origins_;
+  std::map<std::tuple<Place::Kind, ModuleId, std::uint64_t, std::uint64_t>, Origin*> by_place_;
+  std::deque<Field> fields_;
+  Shadow<Cell> cells_;
+};
+
+}  // namespace samerun
