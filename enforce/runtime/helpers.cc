@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include "enforce/runtime/kernel.h"
 #include "enforce/runtime/scheduler.h"
 
 namespace samerun::agent {
@@ -86,6 +87,21 @@ Helper* Claim() {
   return nullptr;
 }
 
+// The kernel reads a write's bytes at once, but a helper starts only after other threads have run,
+// and those may change the buffer. MariaDB's do, and its log would then hold stale records.
+void CopyBytesToWrite(Helper& helper) {
+  Call& call = helper.call;
+  const SyscallSpec* spec = SpecOf(call.number);
+  if (spec == nullptr || spec->sent.size != Buffer::kResult) return;
+  const Buffer& sent = spec->sent;
+  // Direct I/O must find the same alignment.
+  const std::uint64_t copy = AreaOf(helper) + kStackSize + call[sent.argument] % kPageSize;
+  if (call[sent.other] <= kAreaSize - kStackSize - kPageSize &&
+      call.Ptr<char>(sent.argument).Load(reinterpret_cast<char*>(copy), call[sent.other])) {
+    call = call.With(sent.argument, copy);
+  }
+}
+
 // The interrupt is repeated, because one may come just before the call starts.
 void Interrupt(const Helper& helper) {
   const timespec moment{0, 100'000};
@@ -106,6 +122,7 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   control.helper_done[state.current_slot] = helper == nullptr;
   if (helper != nullptr) {
     helper->call = bounces ? call.With(output.argument, AreaOf(*helper) + kStackSize) : call;
+    if (wait == Wait::kDisk) CopyBytesToWrite(*helper);
     helper->work = nullptr;
     helper->thread_slot = state.current_slot;
     Give(*helper, Helper::kWork);
