@@ -6,6 +6,7 @@
 #include <random>
 
 #include "cli/command.h"
+#include "cli/duration.h"
 #include "cli/json_output.h"
 #include "cli/races_command.h"
 #include "schedstore/support/error.h"
@@ -22,6 +23,7 @@ constexpr std::uint64_t kNoSeed = UINT64_MAX;
 struct Arguments {
   LiveOptions live;
   std::string stats;
+  std::string keep;
 
   bool chaos = false;
   std::uint64_t seed = kNoSeed;
@@ -65,6 +67,18 @@ void CheckAtEnd(LiveOptions& options) {
   };
 }
 
+Keep ParseKeep(const std::string& text) {
+  const std::optional<std::uint64_t> size = ParseSize(text);
+  const Keep keep =
+      size ? Keep{Keep::kBytes, *size}
+           : Keep{Keep::kNanoseconds, static_cast<std::uint64_t>(ParseDuration(text).count())};
+  if (keep.amount < (size ? 10'000 : 10 * kMillisecond)) {
+    throw UserError(Cause{"--keep " + text + " is too little"},
+                    Remedy{"keep at least 10ms or 10KB"});
+  }
+  return keep;
+}
+
 std::shared_ptr<Arguments> DeclareShared(Command& command) {
   auto arguments = std::make_shared<Arguments>();
   LiveOptions& live = arguments->live;
@@ -87,6 +101,7 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
                       Remedy{"ask for at most " + std::to_string(kMaxLanes)});
     }
     SetUpChaos(*arguments);
+    if (!arguments->keep.empty()) arguments->live.keep = ParseKeep(arguments->keep);
     if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
     if (const LiveOptions& given = arguments->live;
         !given.recording.empty() && !given.store.empty() && !given.frozen && !arguments->no_check) {
@@ -118,6 +133,8 @@ void DeclareRecord(Command& command) {
                "With --store, do not check the recording for races");
   command.Flag("--chaos", arguments->chaos, "Switch threads at random, to bring out rare bugs");
   command.Option("--seed", arguments->seed, "Repeat the choices of an earlier run with --chaos");
+  command.Option("--keep", arguments->keep,
+                 "Keep only the last DURATION (60s) or SIZE (500MB) of the run");
   command.Flag("--portable", live.portable, "Show the guest no CPU feature past x86-64-v3");
 }
 

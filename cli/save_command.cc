@@ -1,6 +1,3 @@
-#include <fcntl.h>
-#include <sys/sendfile.h>
-
 #include <csignal>
 #include <filesystem>
 #include <memory>
@@ -10,6 +7,7 @@
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/control/channel.h"
+#include "supervisor/flight/origin.h"
 
 namespace samerun {
 namespace {
@@ -22,26 +20,6 @@ struct Arguments {
   bool overwrite = false;
 };
 
-[[noreturn]] void FailToWrite(const std::string& path) {
-  const std::string reason = ErrnoText();
-  throw UserError(Cause{"cannot write " + Printable(path) + ": " + reason},
-                  Remedy{"choose a folder that you can write to, and that has room"});
-}
-
-void Copy(const ControlClient& supervisor, const UniqueFd& file, const std::string& path) {
-  const Packet held = supervisor.Ask(kAskHold);
-  if (std::error_code absent;
-      fs::equivalent(path, "/proc/self/fd/" + std::to_string(held.file.get()), absent)) {
-    throw UserError(Cause{Printable(path) + " is the file that is being recorded to"},
-                    Remedy{"choose another name"});
-  }
-  const off_t size = std::stol(held.text);
-  for (off_t done = 0; done < size;) {
-    if (sendfile(file.get(), held.file.get(), &done, size - done) <= 0) FailToWrite(path);
-  }
-  supervisor.Ask(kAskRelease);
-}
-
 // The file appears whole or not at all.
 int Save(const Arguments& arguments) {
   const std::string& path = arguments.output;
@@ -51,14 +29,20 @@ int Save(const Arguments& arguments) {
                     Remedy{"choose another name, or pass --force to replace a regular file"});
   }
   const ControlClient supervisor(arguments.pid);
+  const Packet held = supervisor.Ask(kAskHold);
+  const std::string source = "/proc/self/fd/" + std::to_string(held.file.get());
+  if (std::error_code absent; fs::equivalent(path, source, absent)) {
+    throw UserError(Cause{Printable(path) + " is the file that is being recorded to"},
+                    Remedy{"choose another name"});
+  }
   signal(SIGXFSZ, SIG_IGN);
-  std::string partial = path + ".XXXXXX";
-  const UniqueFd file(mkostemp(partial.data(), O_CLOEXEC));
-  if (!file) FailToWrite(path);
+  const std::string partial = path + "." + std::to_string(getpid()) + ".partial";
+  RecordingWriter copy(partial, /*overwrite=*/false);
   try {
-    Copy(supervisor, file, path);
-    if (fsync(file.get()) != 0) FailToWrite(path);
-    RecordingReader(partial).Verify();
+    RecordingReader recording(source);
+    CopyRecording(recording, copy);
+    supervisor.Ask(kAskRelease);
+    copy.Finish();
     fs::rename(partial, path);
   } catch (...) {
     unlink(partial.c_str());

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "schedstore/support/printable.h"
+#include "supervisor/flight/origin.h"
 #include "supervisor/report/recording_header.h"
 
 namespace samerun {
@@ -23,7 +24,8 @@ struct Contents {
       : start(ReadStart(recording)),
         progress(ReadProgress(recording)),
         cut(!recording.complete() || !progress.cut.empty()),
-        journal_bytes(recording.log_size()),
+        journal_bytes(recording.log_size() - recording.log_start()),
+        dropped(static_cast<double>(ReadOrigin(recording).value_or(Origin{}).time) / kSecond),
         files(recording.files()) {}
 
   double seconds() const { return static_cast<double>(progress.duration) / kSecond; }
@@ -38,6 +40,7 @@ struct Contents {
   RecordingProgress progress;
   bool cut;
   std::uint64_t journal_bytes;
+  double dropped;  // Seconds.
   std::vector<RecordingReader::File> files;
 };
 
@@ -47,6 +50,7 @@ Json ToJson(const Contents& contents) {
   Json json{{"command", contents.start.command},
             {"started", contents.start.time},
             {"seconds", contents.seconds()},
+            {"dropped_seconds", contents.dropped},
             {"ending", contents.Ending()},
             {"cut", contents.cut},
             {"cpu_features", contents.start.cpu_features},
@@ -85,6 +89,9 @@ void PrintText(const Contents& contents) {
   fmt::print("threads:  {}\nwindows:  {} ({} with requests; {} requests)\nfiles:    {}\n",
              progress.stats.threads, progress.stats.admissions, progress.stats.windows,
              progress.stats.requests, contents.files.size());
+  if (contents.dropped > 0) {
+    fmt::print("kept:     the last {:.3f} s\n", contents.seconds() - contents.dropped);
+  }
   if (contents.cut) {
     fmt::print("cut:      {}\n",
                progress.cut.empty()

@@ -29,6 +29,13 @@ class RecordingWriter {
   void AppendLog(std::span<const std::byte> bytes);
   // Replaces any earlier file with this `id`.
   void AddFile(std::uint32_t id, const std::string& path, std::span<const std::byte> content);
+  void Remove(std::string_view key);
+  void RemoveFile(std::uint32_t id);
+  // Drops most of the log before `offset`; the rest keeps its offsets. Later content reuses the
+  // room. An empty log starts there.
+  void DropLog(std::uint64_t offset);
+  // How many bytes the log has taken in the file, dropped ones too.
+  std::uint64_t stored_log_bytes() const;
   // Makes all of the above readable at once. It does not wait for the disk.
   void Commit();
   // Commits, marks the recording complete and waits for the disk.
@@ -54,6 +61,8 @@ class RecordingReader {
   std::vector<std::string> keys() const;
   std::optional<std::string> Get(std::string_view key) const;
 
+  // The offsets at which what is left of the log starts and ends.
+  std::uint64_t log_start() const;
   std::uint64_t log_size() const;
   // Fills `out` unless the log ends first. Returns the number of bytes read: 0 at the end.
   std::size_t ReadLog(std::uint64_t offset, std::span<std::byte> out);

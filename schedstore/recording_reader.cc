@@ -3,6 +3,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "schedstore/recording.h"
@@ -24,8 +25,11 @@ struct Stream {
   StreamRow row;
   std::vector<Chunk> chunks;  // In order, with no gaps.
 
+  std::uint64_t start() const {
+    return row.kind == StreamKind::kLog ? std::strtoull(row.name.c_str(), nullptr, 10) : 0;
+  }
   std::uint64_t chunked_size() const {
-    return chunks.empty() ? 0 : chunks.back().start + chunks.back().size;
+    return chunks.empty() ? start() : chunks.back().start + chunks.back().size;
   }
   std::string Describe() const {
     if (row.kind == StreamKind::kLog) return "the log";
@@ -80,6 +84,7 @@ class RecordingReader::Impl {
 
   // The log from `offset`, which lies within it, to the end of that chunk.
   std::span<const std::byte> LogAt(std::uint64_t offset) {
+    if (offset < log->start()) Fail("the beginning of the log is missing");
     const Chunk& chunk =
         *std::prev(std::ranges::upper_bound(log->chunks, offset, {}, &Chunk::start));
     if (cached_chunk_ != &chunk) {
@@ -188,6 +193,8 @@ std::optional<std::string> RecordingReader::Get(std::string_view key) const {
   });
   return value;
 }
+
+std::uint64_t RecordingReader::log_start() const { return impl_->log->start(); }
 
 std::uint64_t RecordingReader::log_size() const { return impl_->log->row.size; }
 

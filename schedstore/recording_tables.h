@@ -40,7 +40,7 @@ struct StreamRow {
   std::uint64_t id = 0;
   StreamKind kind{};
   std::uint32_t number = 0;  // A file's id.
-  std::string name;          // A file's path, or a value's key.
+  std::string name;          // A file's path, a value's key, or in decimal where the log starts.
   std::uint64_t size = 0;
 };
 

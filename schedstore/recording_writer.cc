@@ -2,6 +2,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <stdexcept>
@@ -79,6 +80,27 @@ class RecordingWriter::Impl {
     }
   }
 
+  void Remove(std::string_view key) {
+    if (const auto value = values_.extract(std::string(key))) Delete(value.mapped());
+  }
+
+  void RemoveFile(std::uint32_t id) {
+    if (const auto file = files_.extract(id)) Delete(file.mapped());
+  }
+
+  void DropLog(std::uint64_t offset) {
+    FlushLog();
+    if (offset == 0) return;
+    for (; !log_chunks_.empty() && log_chunks_.front().end <= offset; log_chunks_.pop_front()) {
+      db_->Run("DELETE FROM chunks WHERE id = ?", log_chunks_.front().id);
+    }
+    const bool empty = log_chunks_.empty();
+    UpdateLog(empty ? std::max(offset, log_.size) : log_chunks_.front().start,
+              std::max(offset, log_.size));
+  }
+
+  std::uint64_t stored_log_bytes() const { return stored_log_bytes_; }
+
   void Commit(bool complete) {
     FlushLog();
     complete_ |= complete;
@@ -97,14 +119,14 @@ class RecordingWriter::Impl {
     std::uint64_t end_chunk = 0;
   };
 
+  struct LogChunk {
+    std::uint64_t id, start, end;
+  };
+
   void Replace(WholeStream& stream, StreamRow row, std::span<const std::byte> content) {
     if (row.name.size() > kMaxStreamNameSize) FailLimit("a name is too long");
     if (values_.size() + files_.size() >= kMaxStreams) FailLimit("it has too many files");
-    if (stream.row.id != 0) {
-      db_->Run("DELETE FROM chunks WHERE id >= ? AND id < ?", stream.first_chunk, stream.end_chunk);
-      db_->Run("DELETE FROM streams WHERE id = ?", stream.row.id);
-      checksum_ -= StreamChecksum(stream.row);
-    }
+    if (stream.row.id != 0) Delete(stream);
     stream.row = std::move(row);
     stream.row.size = content.size();
     Insert(stream.row);
@@ -117,6 +139,12 @@ class RecordingWriter::Impl {
     stream.end_chunk = next_chunk_;
   }
 
+  void Delete(const WholeStream& stream) {
+    db_->Run("DELETE FROM chunks WHERE id >= ? AND id < ?", stream.first_chunk, stream.end_chunk);
+    db_->Run("DELETE FROM streams WHERE id = ?", stream.row.id);
+    checksum_ -= StreamChecksum(stream.row);
+  }
+
   void Insert(StreamRow& stream) {
     stream.id = next_stream_++;
     db_->Run("INSERT INTO streams VALUES(?, ?, ?, ?, ?)", stream.id, stream.kind, stream.number,
@@ -126,16 +154,23 @@ class RecordingWriter::Impl {
 
   void FlushLog() {
     if (log_tail_.empty()) return;
-    WriteChunk(log_.id, log_.size, log_tail_, kLogLevel);
-    checksum_ -= StreamChecksum(log_);
-    log_.size += log_tail_.size();
-    checksum_ += StreamChecksum(log_);
-    db_->Run("UPDATE streams SET size = ? WHERE id = ?", log_.size, log_.id);
+    log_chunks_.push_back({next_chunk_, log_.size, log_.size + log_tail_.size()});
+    stored_log_bytes_ += WriteChunk(log_.id, log_.size, log_tail_, kLogLevel);
+    UpdateLog(log_chunks_.front().start, log_chunks_.back().end);
     log_tail_.clear();
   }
 
-  void WriteChunk(std::uint64_t stream, std::uint64_t start, std::span<const std::byte> bytes,
-                  int level) {
+  void UpdateLog(std::uint64_t start, std::uint64_t end) {
+    checksum_ -= StreamChecksum(log_);
+    log_.name = start == 0 ? "" : std::to_string(start);
+    log_.size = end;
+    checksum_ += StreamChecksum(log_);
+    db_->Run("UPDATE streams SET name = ?, size = ? WHERE id = ?", log_.name, log_.size, log_.id);
+  }
+
+  // Returns its size in the file.
+  std::size_t WriteChunk(std::uint64_t stream, std::uint64_t start,
+                         std::span<const std::byte> bytes, int level) {
     if (!compressor_) throw std::bad_alloc();
     compressed_.resize(std::max(compressed_.size(), ZSTD_compressBound(bytes.size())));
     const std::size_t size =
@@ -145,6 +180,7 @@ class RecordingWriter::Impl {
     const std::span<const std::byte> data(compressed_.data(), size);
     db_->Run("INSERT INTO chunks VALUES(?, ?, ?, ?, ?, ?)", next_chunk_++, stream, start,
              bytes.size(), ChunkChecksum(stream, start, bytes.size(), data), data);
+    return size;
   }
 
   [[noreturn]] void FailLimit(const std::string& reason) const {
@@ -160,6 +196,8 @@ class RecordingWriter::Impl {
   std::vector<std::byte> compressed_;
 
   StreamRow log_;
+  std::deque<LogChunk> log_chunks_;
+  std::uint64_t stored_log_bytes_ = 0;
   std::vector<std::byte> log_tail_;  // Not yet in a chunk.
   std::map<std::string, WholeStream> values_;
   std::map<std::uint32_t, WholeStream> files_;
@@ -188,6 +226,20 @@ void RecordingWriter::AddFile(std::uint32_t id, const std::string& path,
                               std::span<const std::byte> content) {
   impl_->Guard([&] { impl_->AddFile(id, path, content); });
 }
+
+void RecordingWriter::Remove(std::string_view key) {
+  impl_->Guard([&] { impl_->Remove(key); });
+}
+
+void RecordingWriter::RemoveFile(std::uint32_t id) {
+  impl_->Guard([&] { impl_->RemoveFile(id); });
+}
+
+void RecordingWriter::DropLog(std::uint64_t offset) {
+  impl_->Guard([&] { impl_->DropLog(offset); });
+}
+
+std::uint64_t RecordingWriter::stored_log_bytes() const { return impl_->stored_log_bytes(); }
 
 void RecordingWriter::Commit() {
   impl_->Guard([&] { impl_->Commit(/*complete=*/false); });

@@ -75,6 +75,10 @@ class Patcher {
   // Whether the address is inside a planted jump, and so cannot be jumped to.
   bool IsInterior(std::uint64_t address) const;
 
+  // All but the modules. FromBytes throws UserError if the bytes are damaged.
+  std::string ToBytes() const;
+  static Patcher FromBytes(std::string_view bytes);
+
  private:
   class Router;
 
@@ -107,6 +111,8 @@ class Patcher {
     int users = 0;
   };
 
+  template <typename Io>
+  void Transfer(Io& io);
   Planted Plant(StagedMemory& memory, const SiteRequest& request);
   std::vector<std::byte> ReadOriginal(StagedMemory& memory, std::uint64_t address,
                                       std::size_t size) const;

@@ -9,6 +9,7 @@
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/lanes.h"
 #include "enforce/runtime/lifecycle.h"
+#include "enforce/runtime/mappings.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
@@ -181,10 +182,17 @@ void AdmitByLogicalTime(bool wait) {
   }
 }
 
+// A replay of the snapshot starts by returning from this request.
+void OfferSnapshot() {
+  Ask(Request::kSnapshot, &AllSharedMappings());
+  journal::End();
+}
+
 }  // namespace
 
 void Admit(Admission admission) {
   FlushReplies();
+  if (control.snapshot_wanted.load(std::memory_order_relaxed)) OfferSnapshot();
   state.matcher.OpenWindow();
   ++state.admissions;
   state.logical_offset += kAdmissionCost;

@@ -107,14 +107,14 @@ std::int64_t CpuTimeOf(const Thread& thread) {
 }
 
 void PauseCpuClock(const Thread& thread) {
-  if (lane_taken_at == 0) return;
+  if (lane_taken_at == 0 || Replaying()) return;
   const std::int64_t now = LiveClock(CLOCK_MONOTONIC);
   control.cpu_time[state.threads.SlotOf(thread)] += now - lane_taken_at;
   lane_taken_at = now;
 }
 
 void ResumeCpuClock() {
-  if (lane_taken_at != 0) lane_taken_at = LiveClock(CLOCK_MONOTONIC);
+  if (lane_taken_at != 0 && !Replaying()) lane_taken_at = LiveClock(CLOCK_MONOTONIC);
 }
 
 }  // namespace samerun::agent

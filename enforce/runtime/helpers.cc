@@ -132,7 +132,8 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   if (helper == nullptr && !Replaying()) Raw(SYS_write, OwnFd(kDoorbellFd), &one, sizeof one);
   const Deadline turn{kNever, wait == Wait::kDisk ? LogicalNow() + kDiskCost : kNever};
   const WakeReason reason = Block(wait, &state.awaiting_helpers, turn);
-  if (helper == nullptr) {
+  // A replay that starts from a snapshot inherits helpers that do not run.
+  if (helper == nullptr || Replaying()) {
     if (reason == WakeReason::kSignal) return -EINTR;
     return Replaying() ? 0 : Gate(call.number, call.arguments);
   }
@@ -183,7 +184,7 @@ void ReleaseFinishedHelpers() {
 }
 
 void RetireHelpers() {
-  if (ThisLane().borrowed) return;
+  if (ThisLane().borrowed || Replaying()) return;
   for (Helper& helper : helpers) {
     if (helper.tid == 0) continue;
     if (helper.claimed) Interrupt(helper);

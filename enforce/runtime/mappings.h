@@ -8,13 +8,7 @@
 
 namespace samerun::agent {
 
-struct SharedMapping {
-  std::uint64_t start;
-  std::uint64_t end;
-  std::uint64_t object;  // The same in every process that maps it.
-  std::uint64_t offset;
-  bool named;  // A process outside the guest could map it too.
-};
+const SharedMappings& AllSharedMappings();
 const SharedMapping* SharedMappingAt(std::uint64_t address);
 
 // An mmap of anonymous memory that the guest does not see.

@@ -150,6 +150,7 @@ enum class Request : std::uint32_t {
   kDebug,         // The running thread is where the debugger wants it.
   kObserve,       // (ObserverRequest, ...): see racemem/trace_format.h.
   kSearch,        // (SearchRequest, ...)
+  kSnapshot,      // (the SharedMappings): the guest can be saved now, or a replay be restored.
   kFail,          // (address of text): the agent cannot go on; does not return.
 };
 
@@ -179,10 +180,26 @@ struct KnownFile {
   std::uint32_t id;
 };
 
+struct SharedMapping {
+  std::uint64_t start;
+  std::uint64_t end;
+  std::uint64_t object;  // The same in every process that maps it.
+  std::uint64_t offset;
+  bool named;  // A process outside the guest could map it too.
+};
+using SharedMappings = FixedVector<SharedMapping, 65536>;
+
+// A replay maps a stack whole. The kernel keeps as much free below it as its limit allows.
+constexpr std::uint64_t LargestStack(std::uint64_t limit) {
+  return PageFloor(std::min(limit, 1024 * kMiB));
+}
+
 // A replay keeps each mapped file at a multiple of this in kFilesFd.
 inline constexpr std::uint64_t kRegionSize = std::uint64_t{1} << 40;
 // Regions below this hold a file as it was copied; those from here on, memory that is shared.
 inline constexpr std::uint64_t kFirstSharedRegion = 1 << 22;
+// The agent leaves these to the nameless shared memory of a recording's snapshot.
+inline constexpr std::uint64_t kFirstRestoredRegion = 13 << 19;
 
 // A run that measures steps has one lane.
 struct LaneLearning {
@@ -213,6 +230,7 @@ struct Control {
   std::atomic<bool> urgent;           // End the window at the next point.
   std::atomic<bool> out_of_patience;  // And go by real time from then on.
   std::atomic<bool> hash_wanted;
+  std::atomic<bool> snapshot_wanted;  // At the next admission; in a replay, at the first boot.
   std::atomic<bool> idle;
   std::atomic<bool> replies_waiting;
   std::atomic<bool> may_offload;          // The lane is in a call that can end with kBlocked.

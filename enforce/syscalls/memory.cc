@@ -12,7 +12,7 @@
 namespace samerun::agent {
 namespace {
 
-FixedVector<SharedMapping, 65536> shared_mappings;
+SharedMappings shared_mappings;
 std::uint64_t program_break;
 
 constexpr std::uint64_t kRegionLimit = 1 << 23;
@@ -106,6 +106,8 @@ void NoteFileMapped(const Call& call, std::uint64_t start) {
 }
 
 }  // namespace
+
+const SharedMappings& AllSharedMappings() { return shared_mappings; }
 
 const SharedMapping* SharedMappingAt(std::uint64_t address) {
   for (const SharedMapping& mapping : shared_mappings) {

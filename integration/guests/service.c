@@ -76,3 +76,62 @@ SCENARIO(fragile) {
     OK(pthread_mutex_unlock(&usual));
   }
 }
+
+// Two processes with threads, shared memory, files and terabytes of address space. They print
+// random lines until the file "crash" exists.
+
+static struct {
+  pthread_mutex_t mutex;
+  unsigned long digest;
+} * board;
+
+THREAD(Scribble) {
+  for (double drift = 1;; SleepMs(1), drift *= 1.0001) {
+    char noise[4096];
+    MUST(syscall(SYS_getrandom, noise, sizeof noise, 0));
+    OK(pthread_mutex_lock(&board->mutex));
+    board->digest = board->digest * 31 + noise[0] + (long)drift + Now(CLOCK_THREAD_CPUTIME_ID);
+    OK(pthread_mutex_unlock(&board->mutex));
+  }
+  return NULL;
+}
+
+static void ScribbleUntilOrphaned(void) {
+  OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+  Scribble(NULL);
+}
+
+SCENARIO(churn) {
+  const size_t vast = 1UL << 43;
+  char* reserve = mmap(NULL, vast, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  CHECK(reserve != MAP_FAILED);
+  OK(mprotect(reserve, 4096, PROT_READ | PROT_WRITE));
+  *reserve = 'x';
+  OK(mprotect(reserve, 4096, PROT_NONE));
+  char* secret = MapAnonymous(4096, MAP_PRIVATE);
+  OK(madvise(secret, 4096, MADV_WIPEONFORK));
+  *secret = 'y';
+  MUST(dup2(STDERR_FILENO, 1019));  // Pushes one of the agent's descriptors aside.
+  board = MapAnonymous(4096, MAP_SHARED);
+  pthread_mutexattr_t shared;
+  OK(pthread_mutexattr_init(&shared));
+  OK(pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED));
+  OK(pthread_mutex_init(&board->mutex, &shared));
+  Fork(ScribbleUntilOrphaned);
+  Spawn(Scribble, NULL);
+  const int file = MUST(open("data", O_RDWR | O_CREAT, 0600));
+  for (int round = 0; access("crash", F_OK) != 0; ++round, SleepMs(2)) {
+    MUST(pwrite(file, &round, sizeof round, 0));
+    OK(fsync(file));
+    int* mapped = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, file, 0);
+    printf("round %d %lx\n", *mapped, board->digest);
+    OK(munmap(mapped, 4096));
+    CHECK_EQ(waitpid(-1, NULL, WNOHANG), 0);  // The snapshots' forks stay hidden.
+  }
+  if (MUST(fork()) == 0) _exit(*secret);
+  int status;
+  MUST(wait(&status));
+  OK(mprotect(reserve, 4096, PROT_READ));
+  printf("%d %c %c\n", status, *secret, *reserve);
+  *(volatile char*)reserve = 0;
+}

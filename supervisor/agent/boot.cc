@@ -80,11 +80,10 @@ void JournalContent(const BootImage& image, const BootMapping& mapping) {
   journal::Bytes(start, mapping.end - start);
 }
 
-// A replay maps the stack whole. The kernel keeps as much free below it as the limit allows.
-std::uint64_t LargestStack() {
+std::uint64_t StackLimit() {
   rlimit limit{};
   Raw(SYS_getrlimit, RLIMIT_STACK, &limit);
-  return PageFloor(std::min(limit.rlim_cur, 1024 * kMiB));
+  return limit.rlim_cur;
 }
 
 // Records what the kernel has loaded, or puts that in place of the stub.
@@ -95,7 +94,7 @@ void JournalImage(BootImage& image) {
   journal::Begin(Tag::kImage);
   image.entry = journal::Number(image.entry);
   image.stack_pointer = journal::Number(image.stack_pointer);
-  const std::uint64_t stack_size = journal::Number(LargestStack());
+  const std::uint64_t stack_size = journal::Number(LargestStack(StackLimit()));
   image.mappings.Truncate(journal::Number(image.mappings.size()));
   for (BootMapping& mapping : image.mappings) {
     journal::Object(mapping);
@@ -123,6 +122,7 @@ extern "C" [[noreturn]] void samerun_boot(int world_fd, std::uint32_t process_sl
   SetClockFunction(control.clock_function);
   const SignalSet none = 0;
   Raw(SYS_rt_sigprocmask, SIG_SETMASK, &none, nullptr, sizeof none);
+  if (Replaying() && control.snapshot_wanted) Ask(Request::kSnapshot);
   const bool first = state.last_thread_id == 0;
   if (first) CreateFirstThread();
   // In a replay, the exec that led here has read its result already.

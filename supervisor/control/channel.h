@@ -13,9 +13,9 @@
 namespace samerun {
 
 inline constexpr std::string_view kAskStatus = "status";  // -> FormatMeasures()
-// -> a size, with the recording's descriptor. So many bytes stay as they are until kAskRelease.
+// -> the recording's descriptor. What is committed in the file stays as it is until kAskRelease.
 inline constexpr std::string_view kAskHold = "hold";
-inline constexpr std::string_view kAskRelease = "release";  // "ok" means that they did.
+inline constexpr std::string_view kAskRelease = "release";  // "ok" means that it did.
 
 struct Packet {
   std::string text;  // Empty if the peer has gone.

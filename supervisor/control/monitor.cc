@@ -23,8 +23,12 @@ bool Refuse(const UniqueFd& socket, const char* cause, const char* remedy) {
 }  // namespace
 
 Monitor::Monitor(const Supervisor& supervisor, const std::string& metrics,
-                 std::function<RecordingProgress()> progress)
-    : supervisor_(supervisor), progress_(std::move(progress)), meter_(supervisor) {
+                 std::function<RecordingProgress()> progress,
+                 std::function<void(Measures&)> more_measures)
+    : supervisor_(supervisor),
+      progress_(std::move(progress)),
+      more_measures_(std::move(more_measures)),
+      meter_(supervisor) {
   if (!metrics.empty()) metrics_.emplace(metrics);
   listener_ = ListenForClients();
   if (!listener_) Say("`samerun status` and `save` will not reach this guest: " + ErrnoText());
@@ -36,6 +40,7 @@ Measures Monitor::Read(const Recorder* recorder) const {
   measures.push_back({"recording", recording ? 1.0 : 0.0, false});
   measures.push_back(
       {"recording_lag_bytes", recording ? static_cast<double>(recorder->lag()) : 0.0, false});
+  more_measures_(measures);
   return measures;
 }
 
@@ -90,10 +95,9 @@ void Monitor::Accept(std::int64_t now) {
 bool Monitor::Serve(Client& client, Recorder* recorder) {
   const int socket = client.socket.get();
   if (client.phase == Client::kAwaitingHold) {
-    const std::optional<std::uint64_t> size = recorder->held_size();
-    if (!size) return true;
+    if (!recorder->hold_is_ready()) return true;
     client.phase = Client::kHolding;
-    return SendPacket(socket, fmt::format("ok {}", *size), recorder->readable_fd());
+    return SendPacket(socket, "ok ", recorder->readable_fd());
   }
   const std::optional<Packet> question = ReceivePacket(socket, false);
   if (!question) return true;

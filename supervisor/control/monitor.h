@@ -17,7 +17,8 @@ class Monitor {
  public:
   // `metrics` may be empty. Throws UserError if it cannot be written.
   Monitor(const Supervisor& supervisor, const std::string& metrics,
-          std::function<RecordingProgress()> progress);
+          std::function<RecordingProgress()> progress,
+          std::function<void(Measures&)> more_measures);
 
   // Call often. `recorder` is null under `run`.
   void Tick(Recorder* recorder);
@@ -41,6 +42,7 @@ class Monitor {
 
   const Supervisor& supervisor_;
   std::function<RecordingProgress()> progress_;
+  std::function<void(Measures&)> more_measures_;
   Meter meter_;
   const uid_t starter_ = getuid();
   UniqueFd listener_;

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <mutex>
 #include <sstream>
 
 #include "schedstore/support/error.h"
@@ -75,7 +76,7 @@ UniqueFd OpenForTracer(pid_t tracer, const std::string& request) {
   if (int fd = -1; part.starts_with("fd/") && std::istringstream(part.substr(3)) >> fd) {
     // Opening it anew could give more access than the guest has.
     file = UniqueFd(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), fd, 0)));
-  } else if (part == "mem" || part == "maps" || part == "pagemap") {
+  } else if (part == "mem" || part == "maps" || part == "smaps" || part == "pagemap") {
     file = UniqueFd(
         open(fmt::format("/proc/{}/{}", pid, part).c_str(), part == "mem" ? O_RDWR : O_RDONLY));
   }
@@ -105,6 +106,8 @@ void StartOpener(const Identity& identity) {
   const pid_t supervisor = getpid();
   if (CheckCall(fork(), "fork") == 0) RunOpener(far_end.get(), supervisor, identity);
   SetPartOpener([link](pid_t pid, const std::string& part) {
+    static std::mutex one_at_a_time;
+    const std::lock_guard lock(one_at_a_time);
     SendPacket(link->get(), fmt::format("{} {}", pid, part));
     return AwaitPacket(link->get(), true).file;
   });

@@ -67,6 +67,7 @@ LiveSession::LiveSession(Supervisor& supervisor, const LiveOptions& options,
       RecordingStart{options.command, time(nullptr), VisibleCpuFeatures(options.portable),
                      supervisor.world().setup, options.frozen, options.approved_only},
       learner_.book());
+  if (options.keep.amount != 0) flight_.emplace(supervisor, *recorder_, options.keep, modules_);
 }
 
 Book LiveSession::OpenStore(const std::string& program) {
@@ -165,6 +166,9 @@ std::uint64_t LiveSession::Serve(Tracee& tracee, Request request,
       NoteFailure(std::move(report));
       return 1;
     }
+    case Request::kSnapshot:
+      if (flight_) flight_->TakeSnapshot({arguments[0]});
+      return 0;
     case Request::kRefused:
       if (refused_calls_.insert(arguments[0]).second) {
         Say(SyscallName(static_cast<int>(arguments[0])) +
@@ -231,6 +235,7 @@ std::int64_t LiveSession::OnTick() {
     if (now >= next_hash_ && !recorder_->stopped()) supervisor_.world().control.hash_wanted = true;
     recorder_->Tick([this] { return Progress(); });
   }
+  if (flight_) flight_->Tick();
   monitor_.Tick(recorder_ ? &*recorder_ : nullptr);
   return watchdog_.Tick();
 }
@@ -256,6 +261,7 @@ void LiveSession::OnDeath(const Tracee& tracee, int status, bool orderly) {
 
 void LiveSession::Abandon(const std::string& reason) {
   if (!recorder_) return;
+  flight_.reset();
   recorder_->Cut(reason);
   recorder_->Finish(Progress(), learner_.Everything());
 }
@@ -263,6 +269,7 @@ void LiveSession::Abandon(const std::string& reason) {
 void LiveSession::Finish() {
   const bool failed = status_ && WIFSIGNALED(*status_) && IsCrash(WTERMSIG(*status_));
   Save(failed ? Learner::Ending::kFailed : Learner::Ending::kPassed, true);
+  flight_.reset();
   if (recorder_) recorder_->Finish(Progress(), learner_.Everything());
   background_.Drain();
   monitor_.Finish(recorder_ ? &*recorder_ : nullptr);

@@ -8,6 +8,7 @@
 
 #include "schedstore/store.h"
 #include "supervisor/control/monitor.h"
+#include "supervisor/flight/flight_recorder.h"
 #include "supervisor/lanes/lane_planner.h"
 #include "supervisor/live/background.h"
 #include "supervisor/live/learner.h"
@@ -56,12 +57,16 @@ class LiveSession : public Session {
   Learner learner_;
   LanePlanner lanes_{supervisor_.world()};
   Watchdog watchdog_;
-  Monitor monitor_{supervisor_, options_.metrics, [this] { return Progress(); }};
+  Monitor monitor_{supervisor_, options_.metrics, [this] { return Progress(); },
+                   [this](Measures& measures) {
+                     if (flight_) flight_->AddMeasures(measures);
+                   }};
   std::optional<Recorder> recorder_;
 
   std::uint32_t last_file_ = 0;
   std::map<std::uint64_t, std::uint32_t> files_by_stamp_;
   std::map<std::uint32_t, std::shared_ptr<const Module>> modules_;
+  std::optional<FlightRecorder> flight_;
   std::set<std::uint64_t> refused_calls_;
 
   std::int64_t started_ = MonotonicNow();

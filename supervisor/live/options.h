@@ -18,6 +18,12 @@ class LiveSession;
 class Supervisor;
 struct World;
 
+// How much history a flight recorder keeps.
+struct Keep {
+  enum Unit { kNanoseconds, kBytes } unit = kNanoseconds;
+  std::uint64_t amount = 0;  // 0 for all of it.
+};
+
 // For `run` and `record`.
 struct LiveOptions {
   std::vector<std::string> command;
@@ -32,6 +38,7 @@ struct LiveOptions {
   std::chrono::nanoseconds window_timeout = std::chrono::milliseconds(1);
 
   std::string recording;  // Empty to run without one.
+  Keep keep;
   bool overwrite = false;
   bool portable = false;
   Chaos::Span chaos = Chaos::Span::kNever;

@@ -47,6 +47,7 @@ void Recorder::Post(std::function<void()> job) {
       failed_ = true;
       Say("RECORDING STOPPED, and the guest goes on: " + std::string(error.what()));
     }
+    stored_journal_ = writer_.stored_log_bytes();
     if (failed_) ring_.limit = UINT64_MAX;
   });
 }
@@ -77,6 +78,7 @@ std::uint32_t Recorder::AddFile(std::uint32_t id, int fd, const std::string& pat
   } else {
     Cut("cannot read " + path + ", which the guest mapped: " + ErrnoText());
   }
+  if (module == nullptr) data_files_.push_back(id);
   return id;
 }
 
@@ -107,19 +109,31 @@ void Recorder::Tick(const std::function<RecordingProgress()>& progress) {
 
 bool Recorder::Hold(RecordingProgress progress) {
   if (std::exchange(held_, true)) return false;
-  held_size_ = 0;
+  hold_is_ready_ = false;
   progress.cut = kSavedLive;
   Post([this, value = Encode(progress)] {
     DrainUpTo(ring_.complete);
     writer_.Set(kProgressKey, value);
     writer_.Commit();
-    held_size_ = lseek(readable_.get(), 0, SEEK_END);
+    hold_is_ready_ = true;
   });
   return true;
 }
 
-std::optional<std::uint64_t> Recorder::held_size() const {
-  return held_size_ != 0 ? std::optional(held_size_.load()) : std::nullopt;
+void Recorder::Change(const std::function<void(RecordingWriter&)>& change, std::uint64_t position) {
+  Post([&, this] {
+    if (ring_.limit == UINT64_MAX) return;
+    DrainUpTo(position);
+    change(writer_);
+  });
+  background_.Drain();
+}
+
+std::vector<std::uint32_t> Recorder::TakeDataFiles() {
+  std::erase_if(by_content_, [this](const auto& entry) {
+    return std::ranges::binary_search(data_files_, entry.second);
+  });
+  return std::exchange(data_files_, {});
 }
 
 void Recorder::MakeRoom() {

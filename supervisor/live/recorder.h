@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "enforce/patch/module.h"
@@ -35,12 +34,21 @@ class Recorder {
   void Cut(const std::string& reason);
   void Finish(RecordingProgress progress, const Book& learned);
 
-  // Commits soon, and then not again until Release or Finish, so that the first `held_size` bytes
-  // of the file can be copied. False if it is held already.
+  // Commits soon, and then not again until Release or Finish, so that another process can read
+  // the file once `hold_is_ready`. False if it is held already.
   bool Hold(RecordingProgress progress);
-  std::optional<std::uint64_t> held_size() const;
+  bool held() const { return held_; }
+  bool hold_is_ready() const { return hold_is_ready_; }
   void Release() { held_ = false; }
   int readable_fd() const { return readable_.get(); }
+
+  // From any thread: changes the file once it has the journal up to `position`, and waits for that.
+  // Does nothing if the recording has stopped.
+  void Change(const std::function<void(RecordingWriter&)>& change, std::uint64_t position = 0);
+  // The files added since the last call that are not code. Their ids will not be given out again.
+  std::vector<std::uint32_t> TakeDataFiles();
+  // How many bytes the journal has taken in the file.
+  std::uint64_t stored_journal() const { return stored_journal_; }
 
   bool stopped() const { return failed_ || !cut_.empty(); }
   // Bytes of the journal that are not in the file yet.
@@ -55,7 +63,9 @@ class Recorder {
   RecordingWriter writer_;
   UniqueFd readable_;
   bool held_ = false;
-  std::atomic<std::uint64_t> held_size_ = 0;
+  std::atomic<bool> hold_is_ready_ = false;
+  std::atomic<std::uint64_t> stored_journal_ = 0;
+  std::vector<std::uint32_t> data_files_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint32_t> by_content_;
   std::atomic<std::uint64_t> drained_ = 0;
   std::atomic<bool> failed_ = false;

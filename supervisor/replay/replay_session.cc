@@ -14,6 +14,7 @@
 
 #include "schedstore/book_codec.h"
 #include "schedstore/support/printable.h"
+#include "supervisor/flight/restore.h"
 #include "supervisor/report/syscall_name.h"
 #include "supervisor/trace/filter.h"
 #include "supervisor/trace/memory_hash.h"
@@ -139,12 +140,14 @@ ReplaySession::ReplaySession(const ReplayOptions& options)
                {start_.frozen, start_.approved_only}),
       files_(CheckCall(memfd_create("samerun-files", MFD_CLOEXEC), "memfd_create")) {
   CheckCpu(start_);
+  if (origin_) CheckAgent(*origin_);
   // Damage is better found before any output than half way through it.
   recording_.Verify();
   CheckCall(ftruncate(files_.get(), INT64_MAX), "cannot reserve room for the recorded files");
   for (const RecordingReader::File& file : recording_.files()) file_list_[file.id] = file;
   world_->setup = start_.setup;
   world_->control.mode = Mode::kReplay;
+  world_->control.snapshot_wanted = origin_.has_value();
 }
 
 void ReplaySession::StartStub() {
@@ -171,6 +174,9 @@ void ReplaySession::StartStub() {
   }
   supervisor_.Attach(pid);
   CheckCall(write(tell.get(), "", 1), "write");
+  if (!origin_) return;
+  supervisor_.RunUntilHeld(*this);
+  RestoreOrigin(*origin_, recording_, supervisor_, *this, shared_files());
 }
 
 int ReplaySession::Run() {
@@ -294,6 +300,9 @@ std::uint64_t ReplaySession::Serve(Tracee& tracee, Request request,
           victim != nullptr && victim != &tracee) {
         supervisor_.Remove(*victim);
       }
+      return 0;
+    case Request::kSnapshot:
+      supervisor_.Hold();
       return 0;
     case Request::kDiverged:
       Diverge(tracee, DescribeDivergence(arguments));

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "schedstore/recording.h"
+#include "supervisor/flight/origin.h"
 #include "supervisor/live/learner.h"
 #include "supervisor/report/recording_header.h"
 #include "supervisor/snapshot/snapshot.h"
@@ -34,6 +35,8 @@ class ReplaySession : public Session {
 
   const RecordingStart& start() const { return start_; }
   const RecordingProgress& progress() const { return progress_; }
+  // Empty unless the beginning of the recording was dropped.
+  const std::optional<Origin>& origin() const { return origin_; }
   // Whether the journal ended before the guest did.
   bool was_cut() const { return was_cut_; }
 
@@ -72,6 +75,7 @@ class ReplaySession : public Session {
   RecordingReader recording_;
   RecordingStart start_;
   RecordingProgress progress_;
+  std::optional<Origin> origin_ = ReadOrigin(recording_);
   SharedWorld world_;
   Supervisor supervisor_;
   Learner learner_;

@@ -1,14 +1,10 @@
 #include "supervisor/snapshot/frozen_process.h"
 
-#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <cinttypes>
-#include <cstdio>
-#include <fstream>
 #include <vector>
 
 #include "schedstore/support/error.h"
@@ -27,22 +23,10 @@ struct Advice {
 
 std::vector<Advice> AdviceOf(const Tracee& tracee) {
   std::vector<Advice> found;
-  std::ifstream maps(fmt::format("/proc/{}/smaps", tracee.pid()));
-  std::uint64_t start = 0;
-  std::uint64_t size = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (std::uint64_t first = 0, end = 0;
-        std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64, &first, &end) == 2) {
-      start = first;
-      size = end - first;
-    }
-    if (!line.starts_with("VmFlags:")) continue;
-    if (line.find(" dc") != std::string::npos) {
-      found.push_back({start, size, MADV_DONTFORK, MADV_DOFORK});
-    }
-    if (line.find(" wf") != std::string::npos) {
-      found.push_back({start, size, MADV_WIPEONFORK, MADV_KEEPONFORK});
-    }
+  for (const MapsEntry& entry : tracee.DetailedMaps()) {
+    const std::uint64_t size = entry.end - entry.start;
+    if (entry.dont_fork) found.push_back({entry.start, size, MADV_DONTFORK, MADV_DOFORK});
+    if (entry.wipe_on_fork) found.push_back({entry.start, size, MADV_WIPEONFORK, MADV_KEEPONFORK});
   }
   return found;
 }
@@ -82,15 +66,17 @@ std::unique_ptr<Tracee> ForkStopped(const Tracee& tracee, const ForkOptions& opt
   return copy;
 }
 
-FrozenProcess::~FrozenProcess() {
-  if (copy_ == nullptr) return;
+bool FrozenProcess::Kill() const {
   // If something else killed it, its pid may have been collected and used again.
   if (siginfo_t info{};
       waitid(P_PID, copy_->pid(), &info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {
-    return;
+    return false;
   }
-  kill(copy_->pid(), SIGKILL);
-  waitpid(copy_->pid(), nullptr, __WALL);
+  return kill(copy_->pid(), SIGKILL) == 0;
+}
+
+FrozenProcess::~FrozenProcess() {
+  if (copy_ != nullptr && Kill()) waitpid(copy_->pid(), nullptr, __WALL);
 }
 
 }  // namespace samerun

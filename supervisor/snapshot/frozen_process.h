@@ -34,6 +34,9 @@ class FrozenProcess {
   // Kills the fork, and waits for it.
   ~FrozenProcess();
 
+  // Does not wait. False if the fork is gone already.
+  bool Kill() const;
+
   // To read from, and to fork again.
   const Tracee& tracee() const { return *copy_; }
 

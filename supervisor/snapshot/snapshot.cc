@@ -21,7 +21,7 @@ bool Snapshot::IsPossible(const Supervisor& supervisor) {
 
 Snapshot::Snapshot(Supervisor& supervisor, SharedFiles files, const Snapshot* similar)
     : files_(files),
-      regions_(files.regions, {kFirstSharedRegion * kRegionSize, PageFloor(INT64_MAX)},
+      regions_(files.regions, kSharedRegionsRange,
                similar != nullptr ? &similar->regions_ : nullptr) {
   // A lane without the turn changes nothing that is shared, wherever it is on its way to sleep.
   for (const auto& [pid, tracee] : supervisor.tracees()) {

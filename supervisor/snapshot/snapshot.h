@@ -14,6 +14,11 @@ namespace samerun {
 // The parts of the world's file that a snapshot needs: all but the bytes of the journal.
 std::array<FileRange, 2> WorldRanges();
 
+inline constexpr FileRange kStateRange{offsetof(World, state),
+                                       PageCeiling(offsetof(World, state) + sizeof(State))};
+inline constexpr FileRange kSharedRegionsRange{kFirstSharedRegion * kRegionSize,
+                                               PageFloor(INT64_MAX)};
+
 // The files through which a replay's processes share memory.
 struct SharedFiles {
   int world;

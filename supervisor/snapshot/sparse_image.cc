@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "schedstore/support/error.h"
+#include "supervisor/trace/memory_hash.h"
 
 namespace samerun {
 
 void ForEachDataPage(
     int fd, FileRange range,
     const std::function<void(std::uint64_t offset, std::span<const std::byte> page)>& visit) {
-  static constexpr std::array<std::byte, kPageSize> kZeros{};
   std::vector<std::byte> buffer(32 * kPageSize);
   for (std::uint64_t at = range.start; at < range.end;) {
     const off_t data = lseek(fd, static_cast<off_t>(at), SEEK_DATA);
@@ -27,7 +27,7 @@ void ForEachDataPage(
                     "pread");
       std::memset(buffer.data() + size, 0, PageCeiling(size) - size);
       for (std::size_t offset = 0; offset < size; offset += kPageSize) {
-        if (std::memcmp(&buffer[offset], kZeros.data(), kPageSize) == 0) continue;
+        if (IsZeros(std::span(buffer).subspan(offset, kPageSize))) continue;
         visit(at + offset, std::span(buffer).subspan(offset, kPageSize));
       }
     }

@@ -26,6 +26,8 @@ void ForEachDataPage(
 
 class SparseImage {
  public:
+  // All zeros.
+  explicit SparseImage(FileRange range) : range_(range) {}
   // Pages that are the same in `similar`, which may be null, take no more memory.
   SparseImage(int fd, FileRange range, const SparseImage* similar = nullptr);
 

@@ -36,12 +36,16 @@ void ForEachUsedPage(const Tracee& tracee, const MapsEntry& mapping, const PageV
   }
 }
 
+bool IsZeros(std::span<const std::byte> page) {
+  static constexpr std::array<std::byte, kPageSize> kZeros{};
+  return std::memcmp(page.data(), kZeros.data(), kPageSize) == 0;
+}
+
 bool IsGuestData(const MapsEntry& mapping) {
   return (mapping.protection & PROT_WRITE) != 0 && !InAgent(mapping.start);
 }
 
 std::uint64_t HashMemory(const Tracee& tracee, const std::vector<MapsEntry>& mappings) {
-  static constexpr std::array<std::byte, kPageSize> kZeros{};
   std::uint64_t sum = 0;
   std::array<std::byte, kPageSize> unpatched{};
   for (const MapsEntry& mapping : mappings) {
@@ -52,7 +56,7 @@ std::uint64_t HashMemory(const Tracee& tracee, const std::vector<MapsEntry>& map
         tracee.patcher().Unpatch(address, unpatched);
         page = unpatched;
       }
-      if (std::memcmp(page.data(), kZeros.data(), kPageSize) == 0) return;
+      if (IsZeros(page)) return;
       sum += Mix(address, XXH3_64bits(page.data(), page.size()));
     });
   }

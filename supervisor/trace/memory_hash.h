@@ -15,6 +15,7 @@ using PageVisitor = std::function<void(std::uint64_t address, std::span<const st
 // Visits at least the pages of a mapping that are not all zeros.
 void ForEachUsedPage(const Tracee& tracee, const MapsEntry& mapping, const PageVisitor& visit);
 
+bool IsZeros(std::span<const std::byte> page);
 bool IsGuestData(const MapsEntry& mapping);
 
 // Depends on content and addresses alone, not on how the memory is mapped or what is resident.

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <xxhash.h>
 
 #include <cstring>
 
@@ -84,6 +85,10 @@ UniqueFd CreateAgentImage() {
   fcntl(image.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW);
   fchmod(image.get(), 0500);
   return UniqueFd(CheckCall(open(fmt::format("/proc/self/fd/{}", image.get()).c_str(), O_RDONLY | O_CLOEXEC), "open"));
+}
+
+std::uint64_t AgentImageHash() {
+  return XXH3_64bits(samerun_agent_image, samerun_agent_image_size);
 }
 
 std::uint64_t AgentImageSize() { return PageCeiling(samerun_agent_image_size); }

@@ -34,5 +34,6 @@ void GiveTurn(Control& control, std::uint32_t process_slot);
 // A sealed file that holds the agent's code.
 UniqueFd CreateAgentImage();
 std::uint64_t AgentImageSize();
+std::uint64_t AgentImageHash();
 
 }  // namespace samerun

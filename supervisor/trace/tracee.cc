@@ -20,6 +20,48 @@ namespace {
 
 PartOpener part_opener;
 
+void AddDetail(std::string_view line, MapsEntry& entry) {
+  if (line.starts_with("Anonymous:") || line.starts_with("Swap:") ||
+      line.find("_Hugetlb:") != std::string::npos) {
+    entry.used += 1024 * std::stoull(std::string(line.substr(line.find(':') + 1)));
+  } else if (line.starts_with("VmFlags:")) {
+    entry.dont_fork = line.find(" dc") != std::string::npos;
+    entry.wipe_on_fork = line.find(" wf") != std::string::npos;
+  }
+}
+
+std::vector<MapsEntry> ReadMaps(const UniqueFd& file) {
+  std::string text;
+  std::array<char, 16384> chunk{};
+  for (ssize_t size = 0;
+       (size = pread(file.get(), chunk.data(), chunk.size(), std::ssize(text))) > 0;) {
+    text.append(chunk.data(), size);
+  }
+  std::vector<MapsEntry> entries;
+  for (std::size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos;
+       at = end + 1) {
+    text[end] = '\0';
+    if (std::isupper(static_cast<unsigned char>(text[at])) != 0 && !entries.empty()) {
+      AddDetail(&text[at], entries.back());
+      continue;
+    }
+    MapsEntry entry;
+    std::array<char, 5> rights{};
+    int path_at = 0;
+    if (std::sscanf(&text[at], "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
+                    &entry.start, &entry.end, rights.data(), &entry.offset, &entry.inode,
+                    &path_at) < 5) {
+      continue;
+    }
+    entry.protection = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
+                       (rights[2] == 'x' ? PROT_EXEC : 0);
+    entry.shared = rights[3] == 's';
+    entry.path = &text[at + path_at];
+    entries.push_back(std::move(entry));
+  }
+  return entries;
+}
+
 }  // namespace
 
 void SetPartOpener(PartOpener opener) { part_opener = std::move(opener); }
@@ -76,32 +118,10 @@ std::string Tracee::ReadText(std::uint64_t address) const {
   return text;
 }
 
-std::vector<MapsEntry> Tracee::Maps() const {
-  std::string text;
-  std::array<char, 16384> chunk{};
-  for (ssize_t size = 0;
-       (size = pread(maps_.get(), chunk.data(), chunk.size(), std::ssize(text))) > 0;) {
-    text.append(chunk.data(), size);
-  }
-  std::vector<MapsEntry> entries;
-  for (std::size_t at = 0, end = 0; (end = text.find('\n', at)) != std::string::npos;
-       at = end + 1) {
-    text[end] = '\0';
-    MapsEntry entry;
-    std::array<char, 5> rights{};
-    int path_at = 0;
-    if (std::sscanf(&text[at], "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
-                    &entry.start, &entry.end, rights.data(), &entry.offset, &entry.inode,
-                    &path_at) < 5) {
-      continue;
-    }
-    entry.protection = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
-                       (rights[2] == 'x' ? PROT_EXEC : 0);
-    entry.shared = rights[3] == 's';
-    entry.path = &text[at + path_at];
-    entries.push_back(std::move(entry));
-  }
-  return entries;
+std::vector<MapsEntry> Tracee::Maps() const { return ReadMaps(maps_); }
+
+std::vector<MapsEntry> Tracee::DetailedMaps() const {
+  return ReadMaps(OpenPart("smaps", O_RDONLY));
 }
 
 void Tracee::ReadPagemap(std::uint64_t address, std::span<std::uint64_t> entries) const {

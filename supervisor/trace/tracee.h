@@ -32,10 +32,15 @@ struct MapsEntry {
   std::uint64_t inode = 0;
   int protection = 0;
   bool shared = false;
-  std::string path;
+  std::string path{};
+  // Only from DetailedMaps.
+  std::uint64_t used = 0;  // Bytes of anonymous pages, in memory or swapped out.
+  bool dont_fork = false;
+  bool wipe_on_fork = false;
 };
 
-// Opens "mem", "maps", "pagemap" or "fd/N" of a traced process, once our own rights do not suffice.
+// Opens "mem", "maps", "smaps", "pagemap" or "fd/N" of a traced process, once our own rights do not
+// suffice.
 using PartOpener = std::function<UniqueFd(pid_t, const std::string& part)>;
 void SetPartOpener(PartOpener opener);
 
@@ -74,6 +79,8 @@ class Tracee final : public CodeMemory {
   std::string ReadText(std::uint64_t address) const;
 
   std::vector<MapsEntry> Maps() const;
+  // Slower, since the kernel looks at every page.
+  std::vector<MapsEntry> DetailedMaps() const;
   // The kernel's pagemap entries from `address` on.
   void ReadPagemap(std::uint64_t address, std::span<std::uint64_t> entries) const;
   // Nanoseconds for which the process has run.

@@ -51,6 +51,7 @@ struct Instruction {
   Flow flow = Flow::kNext;
   Role role = Role::kOther;
 
+  friend bool operator==(const Instruction&, const Instruction&) = default;
   std::uint64_t end() const { return address + length; }
   bool FallsThrough() const { return flow < Flow::kJump; }
   // Whether the next instruction can run in a trampoline after this one did.

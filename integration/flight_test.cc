@@ -1,0 +1,100 @@
+// `record --keep` and `save`: recordings that start from a snapshot.
+#include "integration/harness/harness.h"
+
+#include <csignal>
+#include <filesystem>
+
+#include "integration/harness/server.h"
+#include "schedstore/recording.h"
+
+namespace samerun {
+namespace {
+
+class Flight : public testing::Test {
+ protected:
+  Json Show(const std::string& recording) const {
+    return Json(space_.Samerun({"show", recording, "--json"}).out);
+  }
+  double Status(pid_t pid, const std::string& field) const {
+    return Json(space_.Samerun({"status", std::to_string(pid), "--json"}).out).Number(field);
+  }
+  double Dropped(pid_t pid) const {
+    const Json status(space_.Samerun({"status", std::to_string(pid), "--json"}).out);
+    return status.Number("uptime_seconds") - status.Number("history_seconds");
+  }
+  Outcome Save(pid_t pid, const Argv& flags) const {
+    return space_.Samerun(Argv{"save", std::to_string(pid)} + flags);
+  }
+
+  // Runs until the history has moved on, and then crashes.
+  Outcome RecordCrash(const std::string& keep, int snapshots) const {
+    const Process guest =
+        space_.Start(UnderRecord("rec", {"--keep", keep}) + Guest("service", {"churn"}));
+    EXPECT_TRUE(guest.WaitForOutput("round 0 ")) << guest.Err();
+    EXPECT_TRUE(Eventually([&] {
+      return Status(guest.pid(), "snapshots") >= snapshots && Dropped(guest.pid()) > 0.05;
+    }));
+    space_.Write("crash", "");
+    return guest.Wait();
+  }
+
+  const Workspace space_;
+};
+
+TEST_F(Flight, ACrashKeepsItsLastMoments) {
+  const Outcome recorded = RecordCrash("200ms", 4);
+  ASSERT_EQ(recorded.signal, SIGSEGV) << recorded;
+  EXPECT_GT(Show("rec").Number("dropped_seconds"), 0);
+  const Outcome replayed = space_.Replay("rec");
+  EXPECT_EQ(replayed.signal, SIGSEGV) << replayed.err;
+  EXPECT_TRUE(Contains(replayed.out, "round "));
+  EXPECT_LT(replayed.out.size(), recorded.out.size());
+  EXPECT_TRUE(recorded.out.ends_with(replayed.out));
+}
+
+TEST_F(Flight, ASizeBoundsTheFileAndItsMappedFiles) {
+  ASSERT_EQ(RecordCrash("150KB", 12).signal, SIGSEGV);
+  const RecordingReader recording(space_.Path("rec"));
+  // The guest reads random bytes, which do not compress, and maps a new file in each round.
+  EXPECT_LT(recording.log_size() - recording.log_start(), recording.log_size() / 2);
+  EXPECT_LT(recording.files().size(), recording.files().back().id / 2);
+  EXPECT_EQ(space_.Replay("rec").signal, SIGSEGV);
+}
+
+TEST_F(Flight, ARunShorterThanItsHistoryIsKeptWhole) {
+  const Outcome recorded = space_.Record(Guest("racy", {"printing"}), "rec", {"--keep", "1h"});
+  ASSERT_TRUE(Succeeded(recorded));
+  EXPECT_TRUE(SameBehaviour(recorded, space_.Replay("rec")));
+}
+
+TEST_F(Flight, BadRequestsAreRefused) {
+  EXPECT_TRUE(Refused(space_.Record({"true"}, "rec", {"--keep", "soon"}), 125, "soon"));
+  EXPECT_TRUE(Refused(space_.Record({"true"}, "rec", {"--keep", "0s"}), 125, "too little"));
+  const Process guest = space_.Start(UnderRecord("rec") + Guest("tool", {"await_term"}));
+  ASSERT_TRUE(guest.WaitForOutput("ready"));
+  EXPECT_TRUE(Refused(Save(guest.pid(), {"-o", "rec"}), 125, "already exists"));
+  EXPECT_TRUE(Refused(Save(guest.pid(), {"-o", "rec", "-f"}), 125, "being recorded"));
+  EXPECT_TRUE(Refused(Save(guest.pid(), {"-o", "absent/copy"}), 125, "absent"));
+  EXPECT_TRUE(Succeeded(Save(guest.pid(), {"-o", "copy"})));
+}
+
+class FlightOfServer : public Flight, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, FlightOfServer, testing::Values("mariadb-rw", "apache"));
+
+TEST_P(FlightOfServer, WhatIsSavedUnderLoadReplays) {
+  Server server(space_, GetParam());
+  server.Start(UnderRecord("rec", {"--keep", "500ms"}));
+  const double booted = Status(server.pid(), "uptime_seconds");
+  const Process load(server.LoadCommand(3, 8));
+  ASSERT_TRUE(Eventually([&] { return Dropped(server.pid()) > booted + 0.2; }));
+  ASSERT_TRUE(Succeeded(Save(server.pid(), {"-o", "saved"})));
+  ASSERT_TRUE(Succeeded(load.Wait()));
+  ASSERT_TRUE(Succeeded(server.Stop()));
+  EXPECT_GT(Show("saved").Number("dropped_seconds"), 0);
+  EXPECT_TRUE(Succeeded(space_.Replay("saved")));
+  // This one ends with a check of all memory.
+  EXPECT_TRUE(Succeeded(space_.Replay("rec")));
+}
+
+}  // namespace
+}  // namespace samerun

@@ -1,0 +1,17 @@
+// Starts a replay from a recording's snapshot.
+#pragma once
+
+#include "supervisor/flight/origin.h"
+#include "supervisor/snapshot/snapshot.h"
+
+namespace samerun {
+
+// Throws UserError unless this build's agent took the snapshot.
+void CheckAgent(const Origin& origin);
+
+// The only tracee must be a stub that is held at Request::kSnapshot. Replaces it with the saved
+// processes, and lets them run. Throws UserError if the snapshot cannot be put back.
+void RestoreOrigin(const Origin& origin, const RecordingReader& recording, Supervisor& supervisor,
+                   Session& session, SharedFiles files);
+
+}  // namespace samerun
