@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/json_output.h"
+#include "cli/timeline/page.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/flight/origin.h"
 #include "supervisor/report/recording_header.h"
@@ -16,7 +17,10 @@ namespace {
 
 struct Arguments {
   std::string recording;
+  std::string html;
   bool json = false;
+  bool races = false;
+  bool no_races = false;
 };
 
 struct Contents {
@@ -105,7 +109,16 @@ void Declare(Command& command) {
   auto arguments = std::make_shared<Arguments>();
   command.Option("REC", arguments->recording, "The recording", Command::kRequired);
   command.Flag("--json", arguments->json, "Print JSON");
+  command.Option("--html", arguments->html, "Replay it, and write its timeline to this file");
+  command.Flag("--races", arguments->races, "Put races on the timeline, even of a long recording");
+  command.Flag("--no-races", arguments->no_races, "Leave races out, even of a short one");
   command.Action([arguments] {
+    if (!arguments->html.empty()) {
+      WriteTimelinePage(arguments->recording, arguments->html,
+                        arguments->no_races ? WithRaces::kNo
+                        : arguments->races  ? WithRaces::kYes
+                                            : WithRaces::kIfShort);
+    }
     const RecordingReader recording(arguments->recording);
     recording.Verify();
     const Contents contents(recording);

@@ -50,6 +50,23 @@ TEST_F(Flight, ACrashKeepsItsLastMoments) {
   EXPECT_TRUE(Contains(replayed.out, "round "));
   EXPECT_LT(replayed.out.size(), recorded.out.size());
   EXPECT_TRUE(recorded.out.ends_with(replayed.out));
+
+  const Outcome debugged = space_.Samerun({"replay", "rec", "--gdb", "--", "-batch", "-ex",
+                                           "continue", "-ex", "reverse-stepi", "-ex", "bt"});
+  EXPECT_TRUE(Contains(debugged.out, "SIGSEGV")) << debugged;
+  EXPECT_TRUE(Contains(debugged.out, "Scenario_churn")) << debugged;
+  ASSERT_TRUE(Succeeded(space_.Samerun({"show", "rec", "--html", "page.html", "--no-races"})));
+  EXPECT_TRUE(Contains(space_.Read("page.html"), "Scribble"));
+  // The first thread reads the digest without the lock, which the others take.
+  const Outcome races = space_.Samerun({"races", "rec", "--json"});
+  ASSERT_TRUE(Exited(races, 1));
+  const Json found(races.out);
+  for (std::size_t i = 0; i < found.Size("races"); ++i) {
+    const std::string accesses = "/races/" + std::to_string(i) + "/accesses/";
+    EXPECT_TRUE(found.Number(accesses + "0/thread") == 1 ||
+                found.Number(accesses + "1/thread") == 1)
+        << races.out;
+  }
 }
 
 TEST_F(Flight, ASizeBoundsTheFileAndItsMappedFiles) {

@@ -149,6 +149,8 @@ void Execution::OnNote(const Note& note) {
       return OnThread(id(first), second, third);
     case NoteKind::kFork:
       return OnFork(id(first), id(second), third != 0);
+    case NoteKind::kResume:
+      return OnResume(first != 0);
     case NoteKind::kReaped:
       for (const auto& [other, state] : threads_) {
         if (state.pid == static_cast<int>(first)) listener_.OnOrder(other, thread(), now_);
@@ -220,7 +222,24 @@ void Execution::OnFork(ThreadId parent, ThreadId child, bool shares_memory) {
   listener_.OnOrder(parent, child, now_);
 }
 
+void Execution::OnResume(bool unsettled) {
+  for (const auto& [id, other] : threads_) {
+    if (other.pid == thread_->pid && other.space->base != 0) thread_->space = other.space;
+  }
+  if (space().base == 0) space().base = NewBase();
+  thread_->unsettled = unsettled;
+  OrderAfterAll();
+}
+
+// What woke a thread of a snapshot went unseen, so it may have been anything.
+void Execution::OrderAfterAll() {
+  for (const auto& [id, other] : threads_) {
+    if (id != thread()) listener_.OnOrder(id, thread(), now_);
+  }
+}
+
 void Execution::OnCall(const Note& note) {
+  if (note.hook <= Hook::kCondWait && std::exchange(thread_->unsettled, false)) OrderAfterAll();
   const std::uint64_t object = note.values[0];
   if (note.hook == Hook::kCondWait || note.hook == Hook::kSemWait || note.hook == Hook::kBarrier ||
       note.hook == Hook::kJoin) {

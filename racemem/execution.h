@@ -109,11 +109,14 @@ class Execution {
     int pid = 0;
     std::shared_ptr<Space> space;
     std::vector<HeldLock> locks;
-    bool inside = false;    // In a function whose accesses do not count.
-    bool borrowed = false;  // A vfork child, which stands in for its parent.
+    bool inside = false;     // In a function whose accesses do not count.
+    bool unsettled = false;  // It may hold a lock that it was not seen to take.
+    bool borrowed = false;   // A vfork child, which stands in for its parent.
   };
 
   void OnNote(const Note& note);
+  void OnResume(bool unsettled);
+  void OrderAfterAll();
   void OnCall(const Note& note);
   void OnReturn(const Note& note);
   void OnThread(ThreadId child, std::uint64_t stack_pointer, std::uint64_t thread_pointer);
@@ -131,7 +134,7 @@ class Execution {
 
   ThreadState& StateOf(ThreadId id);
   Space& space() const { return *thread_->space; }
-  bool Counts() const { return threads_.size() > 1 && !thread_->borrowed; }
+  bool Counts() const { return threads_.size() > 1 && !thread_->borrowed && !thread_->unsettled; }
   Location NewBase();
   Location Locate(std::uint64_t address) const;
 

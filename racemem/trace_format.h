@@ -77,6 +77,7 @@ enum class NoteKind : std::uint32_t {
   kExec,     // (stack pointer)
   kThread,   // (child, its stack pointer, its thread pointer)
   kFork,     // (parent, child, whether they share their memory)
+  kResume,   // (whether inside a wait that ends by locking): a thread of a snapshot goes on.
   kReaped,   // (pid)
   kCall,     // (three arguments)
   kReturn,   // (the same, result)

@@ -13,6 +13,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/runtime/switch_log.h"
 
 namespace samerun::agent {
 namespace {
@@ -193,6 +194,7 @@ void OfferSnapshot() {
 void Admit(Admission admission) {
   FlushReplies();
   if (control.snapshot_wanted.load(std::memory_order_relaxed)) OfferSnapshot();
+  if (control.switch_log.active) LogWindow();
   state.matcher.OpenWindow();
   ++state.admissions;
   state.logical_offset += kAdmissionCost;

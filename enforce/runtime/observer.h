@@ -1,4 +1,4 @@
-// Where racemem's half of the agent comes in. Only a replay is ever observed.
+// Where racemem's half of the agent comes in. Only a replay is really observed.
 #pragma once
 
 #include "enforce/runtime/agent.h"

@@ -11,6 +11,7 @@
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/steering.h"
+#include "enforce/runtime/switch_log.h"
 
 namespace samerun::agent {
 namespace {
@@ -70,6 +71,7 @@ Thread& NextAfterDeath() {
 // later choice falls to this process.
 Context& Dispatch(Thread* next) {
   for (;;) {
+    if (control.switch_log.active) LogSwitch(*next);
     Dequeue(*next);
     state.current = next;
     state.current_slot = state.threads.SlotOf(*next);

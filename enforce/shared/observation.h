@@ -11,7 +11,8 @@ namespace samerun {
 
 enum class Observing : std::uint8_t {
   kNothing,
-  kPages,     // Page traps find the pages that threads share.
+  kLater,  // A flight recorder's threads take the observer's way, for a replay to resume them in.
+  kPages,  // Page traps find the pages that threads share.
   kAccesses,  // The guest runs as a copy with probes, which fill `Observation::trace`.
 };
 

@@ -14,6 +14,7 @@
 #include "enforce/shared/guest.h"
 #include "enforce/shared/journal_format.h"
 #include "enforce/shared/observation.h"
+#include "enforce/shared/switch_log.h"
 #include "enforce/stored_order.h"
 #include "enforce/x86_64/frame.h"
 
@@ -151,6 +152,7 @@ enum class Request : std::uint32_t {
   kObserve,       // (ObserverRequest, ...): see racemem/trace_format.h.
   kSearch,        // (SearchRequest, ...)
   kSnapshot,      // (the SharedMappings): the guest can be saved now, or a replay be restored.
+  kTimeline,      // (whether to unwind the running thread) -> that stack's id; empties the log.
   kFail,          // (address of text): the agent cannot go on; does not return.
 };
 
@@ -253,6 +255,7 @@ struct Control {
   BootImage boot;
   StopRecord stop;
   Debugger debugger;
+  SwitchLog switch_log;
 
   std::atomic<std::uint32_t> messages_posted;
   std::atomic<std::uint32_t> messages_taken;

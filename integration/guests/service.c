@@ -135,3 +135,30 @@ SCENARIO(churn) {
   printf("%d %c %c\n", status, *secret, *reserve);
   *(volatile char*)reserve = 0;
 }
+
+// tangle ROUNDS: two threads contend for a lock and race on a counter, and then one of them
+// crashes.
+
+static volatile long unguarded;
+
+__attribute__((noinline)) static void TakeContendedLock(pthread_mutex_t* mutex) {
+  OK(pthread_mutex_lock(mutex));
+}
+
+THREAD(Contend) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  OK(pthread_setname_np(pthread_self(), "</script><b>x"));
+  for (int i = 0; i < atoi(guest_argv[2]); ++i) {
+    TakeContendedLock(&mutex);
+    sched_yield();
+    OK(pthread_mutex_unlock(&mutex));
+    ++unguarded;
+  }
+  return NULL;
+}
+
+SCENARIO(tangle) {
+  puts(Slurp("payload"));
+  Together(2, Contend);
+  abort();
+}

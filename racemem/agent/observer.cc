@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "enforce/runtime/mappings.h"
 #include "racemem/agent/notes.h"
 #include "racemem/agent/page_traps.h"
 #include "racemem/agent/x86_64/cpu.h"
@@ -35,10 +36,32 @@ void ResumeInCache(Frame& frame) {
   frame.resume = kCacheEntry;
 }
 
+// For a thread that entered the agent before the snapshot from which this replay starts.
+void Join(Frame& frame, const SiteDescriptor& site) {
+  notes::Write(NoteKind::kResume, Self().last_operation == Operation::kCondWait);
+  if (cache_slot != ThisLane().process_slot) {
+    MakeCache();
+    for (const SharedMapping& shared : AllSharedMappings()) {
+      notes::Write(NoteKind::kMap, shared.start, shared.end - shared.start, shared.object,
+                   shared.offset);
+    }
+  }
+  if (frame.resume == site.resume && site.kind < kFaultDetour) {
+    frame.resume = ReplacesInstruction(site.kind) ? site.address + site.length
+                                                  : PastSite(site.address, site.kind);
+  }
+  ResumeInCache(frame);
+}
+
 }  // namespace
 
 void ObserveSite(Frame& frame, void (*serve)(Frame&)) {
-  if (!Probing()) return serve(frame);
+  if (!Probing()) {
+    const SiteDescriptor site = *frame.site;
+    serve(frame);
+    if (Probing()) Join(frame, site);
+    return;
+  }
   const SiteDescriptor& site = *frame.site;
   if (site.kind == SiteKind::kProbe) {
     frame.pc = site.address;
@@ -56,6 +79,7 @@ void ObserveSite(Frame& frame, void (*serve)(Frame&)) {
 }
 
 long ObserveSyscall(const Call& call, long (*serve)(const Call&)) {
+  if (control.observing == Observing::kLater) return serve(call);
   (Probing() ? notes::BeforeSyscall : page_traps::BeforeSyscall)(call);
   const long result = serve(call);
   (Probing() ? notes::AfterSyscall : page_traps::AfterSyscall)(call, result);
@@ -80,7 +104,7 @@ void ObserveStart(Frame& frame) {
 }
 
 void ObserveSwitch() {
-  if (!Probing()) page_traps::OnSwitch();
+  if (control.observing == Observing::kPages) page_traps::OnSwitch();
 }
 
 bool ObserveFault(const siginfo_t& info, std::uint64_t error_code) {

@@ -18,7 +18,9 @@ FlightRecorder::FlightRecorder(Supervisor& supervisor, Recorder& recorder, Keep 
       modules_(modules),
       keep_(keep),
       interval_(keep.amount / (keep.unit == Keep::kBytes ? 3 : 2)),
-      next_mark_(interval_) {}
+      next_mark_(interval_) {
+  supervisor.world().control.observing = Observing::kLater;
+}
 
 FlightRecorder::~FlightRecorder() {
   supervisor_.world().control.snapshot_wanted = false;

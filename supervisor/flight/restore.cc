@@ -125,7 +125,6 @@ void RestoreOrigin(const Origin& origin, const RecordingReader& recording, Super
   world.control.snapshot_wanted = false;
   world.control.holder = origin.holder;
   world.control.journal.limit = world.control.journal.cursor = origin.position;
-  for (const auto& [pid, tracee] : supervisor.tracees()) supervisor.Continue(*tracee);
 }
 
 }  // namespace samerun

@@ -10,7 +10,7 @@ namespace samerun {
 void CheckAgent(const Origin& origin);
 
 // The only tracee must be a stub that is held at Request::kSnapshot. Replaces it with the saved
-// processes, and lets them run. Throws UserError if the snapshot cannot be put back.
+// processes, which stay stopped. Throws UserError if the snapshot cannot be put back.
 void RestoreOrigin(const Origin& origin, const RecordingReader& recording, Supervisor& supervisor,
                    Session& session, SharedFiles files);
 

@@ -33,6 +33,7 @@ class Describer final : public Listener {
     TraceSession session(recording, options, probes, *this);
     session.StopAt(moments, [&](const Tracee& tracee, const std::vector<std::uint64_t>& stack) {
       Look(session.execution(), tracee.patcher().modules(), stack);
+      seen_[session.execution().now()].point = session.points();
     });
     session.Trace();
     std::vector<RaceReport> reports;
@@ -91,7 +92,8 @@ class Describer final : public Listener {
       const auto& [probe, thread, moment] = race.sides[i];
       report.accesses[i] = {probe->site(),       thread,
                             probe->writes(),     probe->size,
-                            seen_[moment].stack, seen_[moment].locks};
+                            seen_[moment].stack, seen_[moment].locks,
+                            seen_[moment].point};
     }
     report.hand_off = race.hand_off;
     // The standard streams and the locale's caches race by design.

@@ -24,6 +24,7 @@ struct AccessReport {
   std::uint64_t size = 0;  // 0 for a call or a repeated instruction.
   std::vector<StackFrame> stack;
   std::vector<LockReport> locks;
+  std::uint64_t point = 0;  // How many the guest had passed.
 };
 
 // All races between two instructions, told by the first.

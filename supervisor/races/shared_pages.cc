@@ -76,6 +76,8 @@ class Survey final : public ReplaySession {
 
 std::vector<bool> FindSharedPages(const std::string& recording) {
   Survey survey(recording);
+  // Nobody saw the threads of a snapshot start, nor what they have shared.
+  if (survey.origin()) return std::vector<bool>(kPageTableSize, true);
   survey.Run();
   return survey.Result();
 }

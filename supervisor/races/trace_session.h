@@ -23,6 +23,8 @@ class TraceSession final : public ReplaySession {
 
   const Execution& execution() const { return execution_; }
 
+  std::uint64_t points() const { return world().state.points; }
+
   // Before Run. Has `visit` called just before each of these events, which an earlier session with
   // the same options has seen, and ends the replay after the last. `stack` is innermost first.
   using Visitor = std::function<void(const Tracee&, const std::vector<std::uint64_t>& stack)>;

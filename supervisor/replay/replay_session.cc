@@ -177,6 +177,8 @@ void ReplaySession::StartStub() {
   if (!origin_) return;
   supervisor_.RunUntilHeld(*this);
   RestoreOrigin(*origin_, recording_, supervisor_, *this, shared_files());
+  OnRestored();
+  for (const auto& entry : supervisor_.tracees()) supervisor_.Continue(*entry.second);
 }
 
 int ReplaySession::Run() {

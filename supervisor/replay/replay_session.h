@@ -58,6 +58,8 @@ class ReplaySession : public Session {
 
   // For a tool that runs the supervisor by itself: starts the first process.
   void StartStub();
+  // The origin's processes are in place, and have yet to run.
+  virtual void OnRestored() {}
   SharedFiles shared_files() const { return {world_.fd(), files_.get()}; }
   void Restore(const Snapshot& snapshot) {
     snapshot.Restore(supervisor_);

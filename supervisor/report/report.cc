@@ -50,31 +50,9 @@ std::string ActivityOf(const Supervisor& supervisor, const Thread& thread) {
                           : fmt::format("waits for the lock at {:#x}, held by thread {}",
                                         thread.futex_address, Number(blocker.thread->id));
   }
-  switch (thread.wait) {
-    case Wait::kNone:
-      return &thread == &supervisor.world().state.threads[supervisor.world().state.current_slot]
-                 ? "runs"
-                 : "is ready to run";
-    case Wait::kFutex:
-      return fmt::format("waits in {}", OperationName(thread.last_operation));
-    case Wait::kSleep:
-      return "sleeps";
-    case Wait::kSignal:
-      return "waits for a signal";
-    case Wait::kChild:
-    case Wait::kVfork:
-      return "waits for a child process";
-    case Wait::kDisk:
-      return "waits for the disk";
-    case Wait::kGuard:
-      return "waits at a guard";
-    case Wait::kLane:
-      return "computes on another lane, from here on";
-    case Wait::kStopped:
-      return "is stopped";
-    default:
-      return "waits for input or output";
-  }
+  const State& state = supervisor.world().state;
+  if (thread.wait == Wait::kNone && &thread == &state.threads[state.current_slot]) return "runs";
+  return DescribeWait(thread.wait, thread.last_operation);
 }
 
 std::vector<ThreadReport> ReportThreads(const Supervisor& supervisor) {
@@ -135,6 +113,32 @@ bool HandlesOutsideSignals(const State& state) {
 }
 
 }  // namespace
+
+std::string DescribeWait(Wait wait, Operation operation) {
+  switch (wait) {
+    case Wait::kNone:
+      return "is ready to run";
+    case Wait::kFutex:
+      return fmt::format("waits in {}", OperationName(operation));
+    case Wait::kSleep:
+      return "sleeps";
+    case Wait::kSignal:
+      return "waits for a signal";
+    case Wait::kChild:
+    case Wait::kVfork:
+      return "waits for a child process";
+    case Wait::kDisk:
+      return "waits for the disk";
+    case Wait::kLane:
+      return "computes on another lane, from here on";
+    case Wait::kGuard:
+      return "waits at a guard";
+    case Wait::kStopped:
+      return "is stopped";
+    default:
+      return "waits for input or output";
+  }
+}
 
 bool IsCrash(int signal) {
   return signal >= 1 && signal <= kMaxSignal && DefaultActionOf(signal) == DefaultAction::kCore;

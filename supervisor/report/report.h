@@ -33,6 +33,8 @@ std::vector<StackFrame> StackOf(const Tracee& tracee, std::uint32_t thread_slot,
 Report ReportSignal(const Supervisor& supervisor, int signal);
 // Its kind is empty if the guest may only be waiting for a signal.
 Report ReportStuck(const Supervisor& supervisor);
+// As "waits for the disk". `operation` is the thread's last.
+std::string DescribeWait(Wait wait, Operation operation);
 // Whether dying of this signal is a crash.
 bool IsCrash(int signal);
 std::string SignalName(int signal);
