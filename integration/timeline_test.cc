@@ -62,7 +62,7 @@ TEST_F(Timeline, InABrowserAMillionPointsLeadToTheirStacks) {
   EXPECT_TRUE(Contains(text, "million: true"));
   EXPECT_TRUE(Contains(text, "pixel: 232,137,12,255"));
   EXPECT_TRUE(Contains(text, "held by thread 2 (&lt;/script&gt;&lt;b&gt;x)"));
-  EXPECT_TRUE(Contains(text, " TakeContendedLock at "));
+  EXPECT_TRUE(Contains(text, " TakeContendedLock"));
 }
 
 }  // namespace

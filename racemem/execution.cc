@@ -165,6 +165,7 @@ void Execution::OnNote(const Note& note) {
       return;
     case NoteKind::kMap: {
       Region region{second, third != 0 ? Place::kSharedMapping : Place::kMapping, thread(), now_};
+      if (note.pc == 0) region.made = 0;  // Before a snapshot.
       if (third != 0) {
         const auto [object, added] = shared_objects_.try_emplace(third);
         if (added) object->second = NewBase();

@@ -40,10 +40,11 @@ void ResumeInCache(Frame& frame) {
 void Join(Frame& frame, const SiteDescriptor& site) {
   notes::Write(NoteKind::kResume, Self().last_operation == Operation::kCondWait);
   if (cache_slot != ThisLane().process_slot) {
-    MakeCache();
+    MapCache();
+    Ask(Request::kObserve, ObserverRequest::kNewCache);
     for (const SharedMapping& shared : AllSharedMappings()) {
-      notes::Write(NoteKind::kMap, shared.start, shared.end - shared.start, shared.object,
-                   shared.offset);
+      notes::Append(NoteKind::kMap, 0,
+                    {shared.start, shared.end - shared.start, shared.object, shared.offset});
     }
   }
   if (frame.resume == site.resume && site.kind < kFaultDetour) {

@@ -72,6 +72,12 @@ std::optional<Position> Between(const Position& from, const Position& to, std::u
 Timeline::Timeline(Machine& machine, const std::string& process) : machine_(machine) {
   machine_.Start();
   if (!process.empty()) FindProcess(machine_, process);
+  // A snapshot starts in whichever process held the turn.
+  const Report& failure = machine_.progress().report;
+  const auto failed = std::ranges::find(failure.threads, failure.thread, &ThreadReport::id);
+  if (process.empty() && machine_.origin() && failed != failure.threads.end()) {
+    FindProcess(machine_, std::to_string(failed->pid));
+  }
   machine_.Focus();
   BeginHistory();
 }

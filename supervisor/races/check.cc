@@ -43,7 +43,7 @@ class Describer final : public Listener {
 
  private:
   static bool IsAllocated(const Place& place) {
-    return place.kind == Place::kHeap || place.kind >= Place::kMapping;
+    return place.made != 0 && (place.kind == Place::kHeap || place.kind >= Place::kMapping);
   }
 
   void Look(const Execution& execution, std::span<const MappedModule> modules,
