@@ -37,8 +37,8 @@ void ParseShard(const std::string& text, ExploreOptions& options) {
   std::uint32_t shard = 0;
   std::uint32_t shards = 0;
   const char* rest = std::from_chars(text.data(), end, shard).ptr;
-  const bool whole = rest != text.data() && *rest == '/' &&
-                     std::from_chars(rest + 1, end, shards).ptr == end;
+  const bool whole =
+      rest != text.data() && *rest == '/' && std::from_chars(rest + 1, end, shards).ptr == end;
   Demand(whole && shards >= 1 && shard <= shards, "'" + Printable(text) + "' is no shard",
          "write --shard I/N, with I from 1 to N or from 0 to N-1");
   options.shard = shard % shards;
@@ -63,7 +63,8 @@ void ChooseRecording(Arguments& arguments) {
 void Check(Arguments& arguments) {
   ExploreOptions& options = arguments.options;
   const auto* name = std::ranges::find(kStrategyNames, arguments.strategy);
-  Demand(name != kStrategyNames.end(), "there is no strategy '" + Printable(arguments.strategy) + "'",
+  Demand(name != kStrategyNames.end(),
+         "there is no strategy '" + Printable(arguments.strategy) + "'",
          "choose portfolio, pct, uniform, tiles, sites, walk or exhaustive");
   options.strategy = static_cast<Strategy>(name - kStrategyNames.begin());
   const bool exhaustive = options.strategy == Strategy::kExhaustive;
@@ -129,12 +130,14 @@ class ProgressLine {
 std::string DescribeFailure(const Failure& failure, const ExploreOptions& options) {
   std::string text = "found a failure: " + failure.summary + "\n";
   if (failure.always) {
-    text += "The program fails on every schedule that was tried, so look for another cause first.\n";
+    text +=
+        "The program fails on every schedule that was tried, so look for another cause first.\n";
   } else if (failure.by_default) {
     text += "It fails on the default schedule, with no preemption.\n";
   } else if (failure.preemptions) {
-    text += fmt::format("It takes {}{}:\n", Counted(*failure.preemptions, "preemption"),
-                        failure.fewest && *failure.preemptions != 0 ? ", and no fewer will do" : "");
+    text +=
+        fmt::format("It takes {}{}:\n", Counted(*failure.preemptions, "preemption"),
+                    failure.fewest && *failure.preemptions != 0 ? ", and no fewer will do" : "");
   }
   for (std::size_t i = 0; i < failure.story.size(); ++i) {
     text += fmt::format("  {}. {}\n", i + 1, failure.story[i]);
@@ -155,8 +158,10 @@ std::string DescribeCoverage(const ExploreResult& result, const ExploreOptions& 
   }
   const std::string part = options.shards > 1 ? " of this shard" : "";
   const std::string states = Counted(result.states, "state");
-  if (result.exhausted) return fmt::format("Exhausted: every schedule{}, {}. {}", part, states, points);
-  if (result.covered == 0) return fmt::format("Not exhausted: no bound was completed, {}. {}", states, points);
+  if (result.exhausted)
+    return fmt::format("Exhausted: every schedule{}, {}. {}", part, states, points);
+  if (result.covered == 0)
+    return fmt::format("Not exhausted: no bound was completed, {}. {}", states, points);
   return fmt::format("Not exhausted: every schedule{} with at most {}, {}. {}", part,
                      Counted(result.covered - 1, "preemption"), states, points);
 }
@@ -192,13 +197,13 @@ Json ToJson(const ExploreResult& result, const ExploreOptions& options) {
   if (!result.failure) return json;
   const Failure& failure = *result.failure;
   json.update(Json{{"summary", failure.summary},
-               {"recording", options.recording},
-               {"strategy", failure.strategy},
-               {"fails_by_default", failure.by_default},
-               {"fails_always", failure.always},
-               {"preemptions", failure.preemptions ? Json(*failure.preemptions) : Json()},
-               {"fewest_preemptions", failure.fewest},
-               {"story", failure.story}});
+                   {"recording", options.recording},
+                   {"strategy", failure.strategy},
+                   {"fails_by_default", failure.by_default},
+                   {"fails_always", failure.always},
+                   {"preemptions", failure.preemptions ? Json(*failure.preemptions) : Json()},
+                   {"fewest_preemptions", failure.fewest},
+                   {"story", failure.story}});
   return json;
 }
 
@@ -238,8 +243,9 @@ void Declare(Command& command) {
                  "The exit status of a run that passes (default 0)");
   command.Option("--timeout", options.timeout,
                  "A run that takes longer has hung (default: 10s, then 20 times the first run)");
-  command.Option("--max-delay", options.max_delay,
-                 "Hold threads up for at most so long, to let sleeps and timeouts end (default 10s)");
+  command.Option(
+      "--max-delay", options.max_delay,
+      "Hold threads up for at most so long, to let sleeps and timeouts end (default 10s)");
   command.Option("--memory", options.memory_mib, "Stop a run that takes more MiB (default 4096)");
   command.Flag("--json", arguments->json, "Print the result as JSON");
   command.Action([arguments] { return RunSearch(*arguments); });

@@ -169,7 +169,8 @@ std::vector<SiteRequest> Patcher::SitesAt(std::uint64_t address) const {
   for (const auto& [_, stub] : found->second.stubs) {
     if (stub.planted) sites.push_back(stub.request);
   }
-  std::stable_partition(sites.begin(), sites.end(), [](auto& site) { return !ReplacesInstruction(site.kind); });
+  std::stable_partition(sites.begin(), sites.end(),
+                        [](auto& site) { return !ReplacesInstruction(site.kind); });
   return sites;
 }
 

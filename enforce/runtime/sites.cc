@@ -66,7 +66,9 @@ int OnSyscall(Frame& frame) {
                call.number == SYS_time);
   frame.pc += frame.site->length;
   CompleteSyscall(frame);
-  const long result = Observed() ? ObserveSyscall(call, Dispatch) : control.searching ? search::Perform(call, Dispatch) : Dispatch(call);
+  const long result = Observed()          ? ObserveSyscall(call, Dispatch)
+                      : control.searching ? search::Perform(call, Dispatch)
+                                          : Dispatch(call);
   frame.result() = result;
   if (Self().guard.wanted != 0 && call.number == SYS_futex) PassGuards(frame, true);
   const bool interrupted = result <= kRestartIfAllowed && result >= kRestartIfUnhandled;

@@ -14,9 +14,9 @@ namespace samerun {
 struct Failure {
   std::string kind;  // "signal", "deadlock", "exit" or "hang".
   std::string summary;
-  Report report;  // Its kind is empty after an exit.
-  bool by_default = false;  // The default schedule fails,
-  bool always = false;      // and no schedule that was tried passed.
+  Report report;                             // Its kind is empty after an exit.
+  bool by_default = false;                   // The default schedule fails,
+  bool always = false;                       // and no schedule that was tried passed.
   std::optional<std::uint32_t> preemptions;  // Not known for a run under chaos.
   bool fewest = false;                       // No schedule with fewer fails in this way.
   std::string strategy;                      // The one that found it.

@@ -24,9 +24,9 @@ void CopyRecording(const std::string& from, const std::string& to) {
   if (S_ISREG(status.st_mode)) fchmod(copy.get(), 0600);
   while (sent > 0) sent = sendfile(copy.get(), source.get(), nullptr, 1 << 30);
   if (sent < 0) {
-    throw UserError(Cause{fmt::format("found a failure, but cannot write {}: {}", Printable(to),
-                                      ErrnoText())},
-                    Remedy{"search again with the same seed and another -o"});
+    throw UserError(
+        Cause{fmt::format("found a failure, but cannot write {}: {}", Printable(to), ErrnoText())},
+        Remedy{"search again with the same seed and another -o"});
   }
 }
 

@@ -20,8 +20,9 @@ namespace samerun {
 namespace {
 
 [[noreturn]] void FailToReserve() {
-  throw UserError(Cause{"cannot reserve the memory that the guest's processes share: " + ErrnoText()},
-                  Remedy{"allow 4 GB more address space (ulimit -v) and file size (ulimit -f)"});
+  throw UserError(
+      Cause{"cannot reserve the memory that the guest's processes share: " + ErrnoText()},
+      Remedy{"allow 4 GB more address space (ulimit -v) and file size (ulimit -f)"});
 }
 
 void* MapShared(int fd, std::uint64_t size) {
@@ -42,7 +43,8 @@ UniqueFd CreateMemoryFile(const char* name, std::uint64_t size) {
   // The limit on file sizes spares the file behind an anonymous mapping, which root may open.
   void* memory = MapShared(-1, size);
   const auto start = reinterpret_cast<std::uint64_t>(memory);
-  const std::string path = fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + PageCeiling(size));
+  const std::string path =
+      fmt::format("/proc/self/map_files/{:x}-{:x}", start, start + PageCeiling(size));
   UniqueFd file(open(path.c_str(), O_RDWR | O_CLOEXEC));
   munmap(memory, size);
   errno = EFBIG;
@@ -84,7 +86,8 @@ UniqueFd CreateAgentImage() {
   // A process that has dropped its rights must not be able to change the code of one that has not.
   fcntl(image.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW);
   fchmod(image.get(), 0500);
-  return UniqueFd(CheckCall(open(fmt::format("/proc/self/fd/{}", image.get()).c_str(), O_RDONLY | O_CLOEXEC), "open"));
+  return UniqueFd(CheckCall(
+      open(fmt::format("/proc/self/fd/{}", image.get()).c_str(), O_RDONLY | O_CLOEXEC), "open"));
 }
 
 std::uint64_t AgentImageHash() {

@@ -201,7 +201,9 @@ bool Supervisor::HandleNextEvent() {
       OnStop(tracee, *next);
     } catch (const std::exception&) {
       // Whatever fails on a process that was killed meanwhile is no reason to end the others.
-      if (unsigned long unused = 0; ptrace(PTRACE_GETEVENTMSG, info.si_pid, 0, &unused) == 0 || doorbell_ < 0) throw;
+      if (unsigned long unused = 0;
+          ptrace(PTRACE_GETEVENTMSG, info.si_pid, 0, &unused) == 0 || doorbell_ < 0)
+        throw;
       break;
     }
   }

@@ -10,7 +10,9 @@ namespace {
 
 constexpr std::byte kLock{0xf0};
 
-bool IsSyscall(std::span<const std::byte> code) { return code[0] == std::byte{0x0f} && code[1] == std::byte{0x05}; }
+bool IsSyscall(std::span<const std::byte> code) {
+  return code[0] == std::byte{0x0f} && code[1] == std::byte{0x05};
+}
 
 // xchg with a memory operand needs no prefix.
 bool IsExchange(std::span<const std::byte> code) {
@@ -20,7 +22,8 @@ bool IsExchange(std::span<const std::byte> code) {
 // Where the opcode is, if a wanted instruction may have its first telling byte at `at`.
 std::optional<std::size_t> OpcodeFor(std::span<const std::byte> code, std::size_t at) {
   using namespace std::string_view_literals;
-  constexpr std::string_view kLockable = "\x00\x01\x08\x09\x0f\x20\x21\x28\x29\x30\x31\x80\x81\x83\xfe\xff"sv;
+  constexpr std::string_view kLockable =
+      "\x00\x01\x08\x09\x0f\x20\x21\x28\x29\x30\x31\x80\x81\x83\xfe\xff"sv;
   if (code[at] != kLock) {
     const bool ends_a_branch = code[at - 1] == std::byte{0x0f};
     if (IsSyscall(code.subspan(at)) || (IsExchange(code.subspan(at)) && !ends_a_branch)) return at;
@@ -38,7 +41,8 @@ std::vector<FoundSite> FindAtomicsAndSyscalls(const Module& module) {
   for (const Region& region : module.elf().code()) {
     for (std::size_t at = 1; at + 3 < region.bytes.size(); ++at) {
       const std::optional<std::size_t> opcode = OpcodeFor(region.bytes, at);
-      const auto instruction = opcode ? module.code().InstructionWithOpcodeAt(region.start + *opcode) : std::nullopt;
+      const auto instruction =
+          opcode ? module.code().InstructionWithOpcodeAt(region.start + *opcode) : std::nullopt;
       if (!instruction) continue;
       const auto code = region.bytes.subspan(instruction->address - region.start);
       if (instruction->flow == Flow::kSyscall) {

@@ -6,8 +6,8 @@
 
 namespace samerun {
 
-// Every locked instruction, as kAtomic, and every syscall. It is too slow for large programs, and is
-// meant for a C library.
+// Every locked instruction, as kAtomic, and every syscall. It is too slow for large programs, and
+// is meant for a C library.
 std::vector<FoundSite> FindAtomicsAndSyscalls(const Module& module);
 
 }  // namespace samerun
