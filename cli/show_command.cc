@@ -29,7 +29,7 @@ struct Contents {
         progress(ReadProgress(recording)),
         cut(!recording.complete() || !progress.cut.empty()),
         journal_bytes(recording.log_size() - recording.log_start()),
-        dropped(static_cast<double>(ReadOrigin(recording).value_or(Origin{}).time) / kSecond),
+        dropped(static_cast<double>(ReadOrigin(recording).value_or(FlightOrigin{}).time) / kSecond),
         files(recording.files()) {}
 
   double seconds() const { return static_cast<double>(progress.duration) / kSecond; }

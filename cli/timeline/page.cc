@@ -23,7 +23,7 @@ void AppendNumber(std::string& text, std::uint64_t number) {
 
 class PageData {
  public:
-  explicit PageData(const Timeline& timeline) {
+  explicit PageData(const ThreadHistory& timeline) {
     data_ = {{"start", timeline.start},
              {"firstWindow", timeline.first_window},
              {"shortened", timeline.shortened},
@@ -37,7 +37,7 @@ class PageData {
     for (const std::vector<StackFrame>& stack : timeline.stacks) AddStack(stack);
     std::string runs;
     end_ = timeline.start;
-    for (const Timeline::Run& run : timeline.runs) {
+    for (const ThreadHistory::Run& run : timeline.runs) {
       AppendNumber(runs, run.end - std::exchange(end_, run.end));
       AppendNumber(runs, static_cast<std::uint64_t>(run.thread));
       AppendNumber(runs, run.pause);

@@ -158,13 +158,13 @@ void Capture::Discard() const {
   for (const Process& process : processes_) process.frozen.Kill();
 }
 
-Origin Capture::Write(const ModuleFiles& files, const StoreBlock& store) const {
+FlightOrigin Capture::Write(const ModuleFiles& files, const StoreBlock& store) const {
   const auto write = [&store](const Pages& pages) {
     BlockWriter blocks(store);
     for (const auto& [offset, page] : pages) blocks.Add(offset, page);
     return blocks.Finish();
   };
-  Origin origin = origin_;
+  FlightOrigin origin = origin_;
   origin.state = write(state_);
   origin.shared = write(shared_);
   for (const Process& process : processes_) {

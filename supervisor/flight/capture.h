@@ -25,7 +25,7 @@ class Capture {
 
   // This reads all memory, so call it on another thread. `store` gives a block's key.
   using StoreBlock = std::function<std::string(std::string_view block)>;
-  Origin Write(const ModuleFiles& files, const StoreBlock& store) const;
+  FlightOrigin Write(const ModuleFiles& files, const StoreBlock& store) const;
 
   // Frees the forks' memory without waiting.
   void Discard() const;
@@ -45,7 +45,7 @@ class Capture {
   static SavedProcess WriteProcess(const Process& process, const ModuleFiles& files,
                                    const StoreBlock& store);
 
-  Origin origin_;
+  FlightOrigin origin_;
   std::list<Process> processes_;
   std::map<std::uint64_t, std::uint64_t> regions_;  // Of objects that the agent gave none.
   std::set<std::pair<std::uint64_t, std::uint64_t>> copied_;  // Offsets and sizes.

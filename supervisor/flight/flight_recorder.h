@@ -26,7 +26,7 @@ class FlightRecorder {
 
  private:
   struct Written {
-    Origin origin;
+    FlightOrigin origin;
     std::uint64_t mark;
     std::vector<std::uint32_t> earlier_files;  // Nothing after the snapshot maps these.
   };

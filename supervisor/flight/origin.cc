@@ -5,7 +5,7 @@
 namespace samerun {
 namespace {
 
-void Fields(auto& io, Origin& origin) {
+void Fields(auto& io, FlightOrigin& origin) {
   const auto blocks = [&io](Blocks& map) {
     io.Map(map, [&io](std::uint64_t& start, std::string& key) { io(start, key); });
   };
@@ -25,7 +25,7 @@ void Fields(auto& io, Origin& origin) {
 
 }  // namespace
 
-std::set<std::string> KeysOf(const Origin& origin) {
+std::set<std::string> KeysOf(const FlightOrigin& origin) {
   std::set<std::string> keys;
   const auto add = [&keys](const Blocks& blocks) {
     for (const auto& [start, key] : blocks) keys.insert(key);
@@ -36,17 +36,17 @@ std::set<std::string> KeysOf(const Origin& origin) {
   return keys;
 }
 
-std::string Encode(Origin origin) {
+std::string Encode(FlightOrigin origin) {
   FieldWriter out;
   Fields(out, origin);
   return out.Take();
 }
 
-std::optional<Origin> ReadOrigin(const RecordingReader& recording) {
+std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording) {
   const std::optional<std::string> value = recording.Get(kOriginKey);
   if (!value) return std::nullopt;
   FieldReader in(*value, "the recording's snapshot");
-  Origin origin;
+  FlightOrigin origin;
   Fields(in, origin);
   in.ExpectEnd();
   if (origin.position < recording.log_start() || origin.position > recording.log_size()) {
@@ -63,7 +63,7 @@ std::optional<Origin> ReadOrigin(const RecordingReader& recording) {
 }
 
 void CopyRecording(RecordingReader& from, RecordingWriter& to) {
-  const Origin origin = ReadOrigin(from).value_or(Origin{});
+  const FlightOrigin origin = ReadOrigin(from).value_or(FlightOrigin{});
   const std::set<std::string> needed = KeysOf(origin);
   for (const std::string& key : from.keys()) {
     if (key.starts_with(kBlockPrefix) && !needed.contains(key)) continue;

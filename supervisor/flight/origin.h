@@ -47,7 +47,7 @@ struct SavedProcess {
   std::string patcher;
 };
 
-struct Origin {
+struct FlightOrigin {
   std::uint64_t agent = 0;     // AgentImageHash(): the memory holds the agent's stacks and state.
   std::int64_t time = 0;       // Nanoseconds since the guest started.
   std::uint64_t position = 0;  // In the journal.
@@ -57,10 +57,10 @@ struct Origin {
   std::vector<SavedProcess> processes{};
 };
 
-std::set<std::string> KeysOf(const Origin& origin);
-std::string Encode(Origin origin);
+std::set<std::string> KeysOf(const FlightOrigin& origin);
+std::string Encode(FlightOrigin origin);
 // Empty if the recording starts with its guest. Throws UserError if the value is damaged.
-std::optional<Origin> ReadOrigin(const RecordingReader& recording);
+std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording);
 
 // Copies what a replay needs, which leaves out later snapshots and free space.
 void CopyRecording(RecordingReader& from, RecordingWriter& to);

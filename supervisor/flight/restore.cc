@@ -96,14 +96,14 @@ void RestoreProcess(Tracee& tracee, const SavedProcess& process, const Recording
 
 }  // namespace
 
-void CheckAgent(const Origin& origin) {
+void CheckAgent(const FlightOrigin& origin) {
   if (origin.agent == AgentImageHash()) return;
   throw UserError(Cause{"this recording starts from a snapshot that another build of samerun took"},
                   Remedy{"replay it with the very build that recorded it"});
 }
 
-void RestoreOrigin(const Origin& origin, const RecordingReader& recording, Supervisor& supervisor,
-                   Session& session, SharedFiles files) {
+void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
+                   Supervisor& supervisor, Session& session, SharedFiles files) {
   World& world = supervisor.world();
   RestoreFile(recording, origin.state, files.world, kStateRange);
   RestoreFile(recording, origin.shared, files.regions, kSharedRegionsRange);

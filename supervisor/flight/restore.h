@@ -7,11 +7,11 @@
 namespace samerun {
 
 // Throws UserError unless this build's agent took the snapshot.
-void CheckAgent(const Origin& origin);
+void CheckAgent(const FlightOrigin& origin);
 
 // The only tracee must be a stub that is held at Request::kSnapshot. Replaces it with the saved
 // processes, which stay stopped. Throws UserError if the snapshot cannot be put back.
-void RestoreOrigin(const Origin& origin, const RecordingReader& recording, Supervisor& supervisor,
-                   Session& session, SharedFiles files);
+void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
+                   Supervisor& supervisor, Session& session, SharedFiles files);
 
 }  // namespace samerun

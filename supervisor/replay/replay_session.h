@@ -36,7 +36,7 @@ class ReplaySession : public Session {
   const RecordingStart& start() const { return start_; }
   const RecordingProgress& progress() const { return progress_; }
   // Empty unless the beginning of the recording was dropped.
-  const std::optional<Origin>& origin() const { return origin_; }
+  const std::optional<FlightOrigin>& origin() const { return origin_; }
   // Whether the journal ended before the guest did.
   bool was_cut() const { return was_cut_; }
 
@@ -77,7 +77,7 @@ class ReplaySession : public Session {
   RecordingReader recording_;
   RecordingStart start_;
   RecordingProgress progress_;
-  std::optional<Origin> origin_ = ReadOrigin(recording_);
+  std::optional<FlightOrigin> origin_ = ReadOrigin(recording_);
   SharedWorld world_;
   Supervisor supervisor_;
   Learner learner_;

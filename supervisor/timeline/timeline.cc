@@ -46,7 +46,7 @@ class TimelineSession final : public ReplaySession {
     log_.active = true;
   }
 
-  Timeline Collect() {
+  ThreadHistory Collect() {
     Run();
     Drain();
     Switch last{};
@@ -144,7 +144,7 @@ class TimelineSession final : public ReplaySession {
 
   void EndRun(const Switch& entry) {
     if (running_ == ThreadId::kNone) return;
-    Timeline::Row& row = timeline_.rows[running_];
+    ThreadHistory::Row& row = timeline_.rows[running_];
     if (row.name.empty()) row.name = NameIn(entry.name);
     const auto holder = by_tid_.find(entry.owner);
     const std::uint64_t last = timeline_.runs.empty() ? timeline_.start : timeline_.runs.back().end;
@@ -157,7 +157,7 @@ class TimelineSession final : public ReplaySession {
   }
 
   std::uint32_t PauseOf(const Switch& entry) {
-    using Pause = Timeline::Pause;
+    using Pause = ThreadHistory::Pause;
     const bool on_futex = entry.wait == Wait::kFutex;
     const Pause::Kind kind = entry.from == ThreadId::kNone            ? Pause::kEnded
                              : entry.wait == Wait::kNone              ? Pause::kReady
@@ -179,7 +179,7 @@ class TimelineSession final : public ReplaySession {
   }
 
   SwitchLog& log_ = world().control.switch_log;
-  Timeline timeline_;
+  ThreadHistory timeline_;
   ThreadId running_{1};
   Symbolizer names_;
   std::map<std::pair<const Module*, std::uint64_t>, StackFrame> frames_;
@@ -189,7 +189,7 @@ class TimelineSession final : public ReplaySession {
 
 }  // namespace
 
-Timeline CollectTimeline(const std::string& recording) {
+ThreadHistory CollectTimeline(const std::string& recording) {
   return TimelineSession(recording).Collect();
 }
 

@@ -14,7 +14,7 @@ namespace samerun {
 // Past this many of either, the earliest are left out.
 inline constexpr std::size_t kMostRuns = 2'000'000;
 
-struct Timeline {
+struct ThreadHistory {
   // One turn of a thread on the lane. It starts where the one before it ends.
   struct Run {
     std::uint64_t end;
@@ -43,6 +43,6 @@ struct Timeline {
 };
 
 // Replays the recording. Throws UserError if it cannot.
-Timeline CollectTimeline(const std::string& recording);
+ThreadHistory CollectTimeline(const std::string& recording);
 
 }  // namespace samerun
