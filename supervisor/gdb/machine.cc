@@ -367,15 +367,17 @@ std::vector<SiteRequest> Machine::ExtraSites(Tracee& tracee, const MappedModule&
   return requests;
 }
 
-std::optional<Ending> Machine::EndingAt(Tracee& tracee, Request request, std::uint64_t argument) {
-  if (request == Request::kKill && argument == focus_slot_) return Ending{.signal = SIGKILL};
+std::optional<ReplayEnding> Machine::EndingAt(Tracee& tracee, Request request,
+                                              std::uint64_t argument) {
+  if (request == Request::kKill && argument == focus_slot_) return ReplayEnding{.signal = SIGKILL};
   if (tracee.slot() != focus_slot_) return std::nullopt;
-  if (request == Request::kCrash) return Ending{.signal = static_cast<int>(argument)};
+  if (request == Request::kCrash) return ReplayEnding{.signal = static_cast<int>(argument)};
   if (request != Request::kHashMemory || !world().control.leaving) return std::nullopt;
   const Thread& thread = state().threads[state().current_slot];
-  if (thread.last_operation != Operation::kExit) return Ending{.reason = "the guest is deadlocked"};
+  if (thread.last_operation != Operation::kExit)
+    return ReplayEnding{.reason = "the guest is deadlocked"};
   const TraceePtr<Frame> frame{ContextAddress(state().threads.SlotOf(thread))};
-  return Ending{.exit_code = tracee.Load(frame).value().first_argument() & 0xff};
+  return ReplayEnding{.exit_code = tracee.Load(frame).value().first_argument() & 0xff};
 }
 
 std::uint64_t Machine::Serve(Tracee& tracee, Request request, const RequestArguments& arguments) {

@@ -43,7 +43,7 @@ struct Stop {
 };
 
 // Why the debugged process can go no further.
-struct Ending {
+struct ReplayEnding {
   int signal = 0;
   std::optional<int> exit_code{};
   std::string reason{};  // If it is neither.
@@ -70,7 +70,7 @@ class Machine final : public ReplaySession {
 
   const Position& position() const { return position_; }
   void Rename(Position same) { position_ = std::move(same); }
-  const std::optional<Ending>& ending() const { return ending_; }
+  const std::optional<ReplayEnding>& ending() const { return ending_; }
   // Whether the debugged process, or any if there is none yet, has execed since the last call.
   bool TakeExec() { return std::exchange(execed_, false); }
   const State& state() const { return world().state; }
@@ -129,7 +129,7 @@ class Machine final : public ReplaySession {
   void Resume();
   void Settle(bool moved);
   void NoteFired(const Tracee& tracee, unsigned fired, bool by_agent);
-  std::optional<Ending> EndingAt(Tracee& tracee, Request request, std::uint64_t argument);
+  std::optional<ReplayEnding> EndingAt(Tracee& tracee, Request request, std::uint64_t argument);
   Stop Conclude(const Goal& goal, bool stepped);
   std::optional<Hop> HopToHere(const Goal& goal);
   void Poll();
@@ -139,7 +139,7 @@ class Machine final : public ReplaySession {
   Tracee* held_ = nullptr;  // The one that is stopped.
   Position position_;
   std::uint64_t pc_ = 0;
-  std::optional<Ending> ending_;
+  std::optional<ReplayEnding> ending_;
   bool execed_ = false;
   bool diverted_ = false;
   std::uint64_t furthest_ = 0;  // The latest stretch that has begun.

@@ -247,7 +247,7 @@ std::string GdbServer::Report(const Event& event) {
       reason = "replaylog:begin;";
       break;
     case Event::kEnding:
-      const Ending& ending = machine_.ending().value();
+      const ReplayEnding& ending = machine_.ending().value();
       if (ending.signal != 0) {
         signal = ending.signal;
         break;
@@ -265,7 +265,7 @@ std::string GdbServer::Report(const Event& event) {
 }
 
 std::string GdbServer::Terminate() {
-  const Ending& ending = machine_.ending().value();
+  const ReplayEnding& ending = machine_.ending().value();
   if (ending.signal == 0 && !ending.exit_code) return Report({Event::kEnding});
   return fmt::format("{}{:02x};process:{:x}", ending.exit_code ? 'W' : 'X',
                      ending.exit_code.value_or(GdbSignal(ending.signal)), machine_.pid());
