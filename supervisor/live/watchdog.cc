@@ -15,6 +15,8 @@ namespace {
 constexpr std::int64_t kTick = 4 * kMillisecond;
 constexpr std::int64_t kIdleTick = 16 * kMillisecond;
 constexpr std::int64_t kPatience = kSecond;
+// A replay has to search through all of this time for the stop.
+constexpr std::int64_t kRecordingTimerPatience = 200 * kMillisecond;
 constexpr std::int64_t kInputDelay = 3 * kMillisecond;
 constexpr std::int64_t kTimeSlice = 16 * kMillisecond;
 constexpr std::int64_t kStopDelay = 6 * kMillisecond;
@@ -49,7 +51,8 @@ bool Watchdog::SomebodyWaits(std::int64_t cpu_time) {
                         (!state.runnable.empty() || !state.awaiting_admission.empty() ||
                          (first != nullptr && first->wait == Wait::kDisk) ||
                          (state.last_thread_id > 1 && has_input()));
-  if (starving || overdue_ >= kPatience) control.out_of_patience = true;
+  const bool recording = control.mode == Mode::kRecord;
+  if (starving || overdue_ >= (recording ? kRecordingTimerPatience : kPatience)) control.out_of_patience = true;
   return control.out_of_patience;
 }
 
