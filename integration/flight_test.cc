@@ -6,6 +6,7 @@
 
 #include "integration/harness/server.h"
 #include "schedstore/recording.h"
+#include "supervisor/control/channel.h"
 
 namespace samerun {
 namespace {
@@ -34,7 +35,10 @@ class Flight : public testing::Test {
     EXPECT_TRUE(Eventually([&] {
       return Status(guest.pid(), "snapshots") >= snapshots && Dropped(guest.pid()) > 0.05;
     }));
+    const pid_t supervisor = TracerOf(guest.pid());
     space_.Write("crash", "");
+    // The recording ends with the guest's last process, which is not its first.
+    EXPECT_TRUE(Eventually([&] { return StatusField(supervisor, "VmSize").empty(); }));
     return guest.Wait();
   }
 
