@@ -38,9 +38,11 @@ void ResumeInCache(Frame& frame) {
 
 // For a thread that entered the agent before the snapshot from which this replay starts.
 void Join(Frame& frame, const SiteDescriptor& site) {
+  // A note needs the cache.
+  const bool new_cache = cache_slot != ThisLane().process_slot;
+  if (new_cache) MapCache();
   notes::Write(NoteKind::kResume, Self().last_operation == Operation::kCondWait);
-  if (cache_slot != ThisLane().process_slot) {
-    MapCache();
+  if (new_cache) {
     Ask(Request::kObserve, ObserverRequest::kNewCache);
     for (const SharedMapping& shared : AllSharedMappings()) {
       notes::Append(NoteKind::kMap, 0,
