@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 
@@ -414,6 +415,8 @@ bool Supervisor::MapCode(Tracee& tracee, const RequestArguments& arguments) {
   }
   std::ranges::move(session_->ExtraSites(tracee, mapping), std::back_inserter(requests));
   tracee.patcher().PlantAll(tracee, requests);
+  // The search for sites has touched all of the code, which we need not keep resident.
+  madvise(const_cast<std::byte*>(module->bytes().data()), module->bytes().size(), MADV_DONTNEED);
   world_.control.module = {start, end, *bias, module->id()};
   return true;
 }
