@@ -52,7 +52,8 @@ bool Watchdog::SomebodyWaits(std::int64_t cpu_time) {
                          (first != nullptr && first->wait == Wait::kDisk) ||
                          (state.last_thread_id > 1 && has_input()));
   const bool recording = control.mode == Mode::kRecord;
-  if (starving || overdue_ >= (recording ? kRecordingTimerPatience : kPatience)) control.out_of_patience = true;
+  if (starving || overdue_ >= (recording ? kRecordingTimerPatience : kPatience))
+    control.out_of_patience = true;
   return control.out_of_patience;
 }
 
