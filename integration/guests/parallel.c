@@ -51,7 +51,7 @@ PARALLEL(ordered_by_mutex, total) {
 
 PARALLEL(ordered_by_stdio, total) { printf("%ld", who); }
 
-PARALLEL(ordered_by_write, total) { CHECK_EQ(write(STDOUT_FILENO, "abcd" + who, 1), 1); }
+PARALLEL(ordered_by_write, total) { CHECK_EQ(write(STDOUT_FILENO, &"abcd"[who], 1), 1); }
 
 // Ordered only if the store knows their races.
 
