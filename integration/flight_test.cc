@@ -7,6 +7,7 @@
 #include "integration/harness/server.h"
 #include "schedstore/recording.h"
 #include "supervisor/control/channel.h"
+#include "supervisor/flight/carried_agent.h"
 
 namespace samerun {
 namespace {
@@ -80,6 +81,29 @@ TEST_F(Flight, ASizeBoundsTheFileAndItsMappedFiles) {
   EXPECT_LT(recording.log_size() - recording.log_start(), recording.log_size() / 2);
   EXPECT_LT(recording.files().size(), recording.files().back().id / 2);
   EXPECT_EQ(space_.Replay("rec").signal, SIGSEGV);
+}
+
+TEST_F(Flight, ASnapshotIsReplayedByTheAgentThatItCarries) {
+  const Outcome recorded = RecordCrash("200ms", 4);
+  // Copies the recording as another build would have written it.
+  const auto rewrite = [this](const std::string& name, const CarriedAgent& agent) {
+    RecordingReader from(space_.Path("rec"));
+    RecordingWriter to(space_.Path(name), false);
+    CopyRecording(from, to);
+    FlightOrigin origin = ReadOrigin(from).value();
+    origin.agent = HashOfAgent(agent.code);
+    to.Set(kOriginKey, Encode(origin));
+    to.Set(kAgentKey, Encode(agent));
+    to.Finish();
+  };
+  CarriedAgent other = OwnAgent();
+  other.code += std::string(3 * kPageSize, 'x');
+  rewrite("other", other);
+  const Outcome replayed = space_.Replay("other");
+  EXPECT_EQ(replayed.signal, SIGSEGV) << replayed.err;
+  EXPECT_TRUE(!replayed.out.empty() && recorded.out.ends_with(replayed.out));
+  rewrite("foreign", {other.interface + 1, "9.9", other.code});
+  EXPECT_TRUE(Refused(space_.Replay("foreign"), 125, "9.9"));
 }
 
 TEST_F(Flight, ARunShorterThanItsHistoryIsKeptWhole) {

@@ -8,9 +8,10 @@
 #include <cstring>
 
 #include "schedstore/support/bytes.h"
+#include "supervisor/flight/carried_agent.h"
 #include "supervisor/flight/x86_64/lane_state.h"
-#include "supervisor/snapshot/snapshot.h"
 #include "supervisor/trace/memory_hash.h"
+#include "supervisor/trace/shared_world.h"
 
 namespace samerun {
 namespace {
@@ -69,7 +70,8 @@ void AddPrivatePages(const Tracee& tracee, const MapsEntry& mapping, BlockWriter
 
 std::uint32_t FileOf(const ModuleFiles& files, const Module& module) {
   const auto found = std::ranges::find_if(files, [&module](const auto& file) {
-    return file.second->id() == module.id() && file.second->bytes().size() == module.bytes().size();
+    return file.second != nullptr && file.second->id() == module.id() &&
+           file.second->bytes().size() == module.bytes().size();
   });
   return found != files.end() ? found->first : 0;
 }
@@ -102,14 +104,36 @@ std::unique_ptr<Capture> Capture::Take(Supervisor& supervisor, TraceePtr<SharedM
     capture->Add(supervisor, *tracee, shared, forks);
   }
   const World& world = supervisor.world();
-  ForEachDataPage(world.setup.own_fds[kWorldFd], kStateRange,
-                  [&](std::uint64_t offset, std::span<const std::byte> page) {
-                    std::ranges::copy(page, capture->state_[offset].begin());
-                  });
-  capture->origin_.agent = AgentImageHash();
-  capture->origin_.position = world.control.journal.cursor;
-  capture->origin_.holder = world.control.holder;
+  CopyPages(world.setup.own_fds[kWorldFd], kStateRange, capture->state_);
+  capture->NotePosition(world.control);
   return capture;
+}
+
+std::unique_ptr<Capture> Capture::OfReplay(Supervisor& supervisor, SharedFiles files) {
+  auto capture = std::make_unique<Capture>();
+  for (FrozenProcess& frozen : FreezeReplay(supervisor)) {
+    Process& process = capture->processes_.emplace_back(Process{std::move(frozen), "", 0, {}});
+    process.registers = SaveLane(process.frozen.tracee());
+    for (const MapsEntry& entry : process.frozen.tracee().Maps()) {
+      if (entry.shared) process.shared_at[entry.start] = entry.offset;
+    }
+  }
+  for (const FileRange range : WorldRanges()) CopyPages(files.world, range, capture->state_);
+  CopyPages(files.regions, kSharedRegionsRange, capture->shared_);
+  capture->NotePosition(supervisor.world().control);
+  return capture;
+}
+
+void Capture::CopyPages(int fd, FileRange range, Pages& pages) {
+  ForEachDataPage(fd, range, [&](std::uint64_t offset, std::span<const std::byte> page) {
+    std::ranges::copy(page, pages[offset].begin());
+  });
+}
+
+void Capture::NotePosition(const Control& control) {
+  origin_.agent = HashOfAgent(AgentImage());
+  origin_.position = control.journal.cursor;
+  origin_.holder = control.holder;
 }
 
 void Capture::Add(Supervisor& supervisor, Tracee& tracee, TraceePtr<SharedMappings> shared,

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "supervisor/flight/origin.h"
-#include "supervisor/snapshot/frozen_process.h"
+#include "supervisor/snapshot/snapshot.h"
 #include "supervisor/trace/supervisor.h"
 
 namespace samerun {
@@ -22,6 +22,8 @@ class Capture {
   // share. Null if now is a bad time. Throws UserError if the kernel refuses.
   static std::unique_ptr<Capture> Take(Supervisor& supervisor, TraceePtr<SharedMappings> shared,
                                        Forks& forks);
+  // Of a replay that could have a Snapshot taken, and so with all of its world.
+  static std::unique_ptr<Capture> OfReplay(Supervisor& supervisor, SharedFiles files);
 
   // This reads all memory, so call it on another thread. `store` gives a block's key.
   using StoreBlock = std::function<std::string(std::string_view block)>;
@@ -39,6 +41,8 @@ class Capture {
     std::map<std::uint64_t, std::uint64_t> shared_at;  // From the start of each shared mapping on.
   };
 
+  static void CopyPages(int fd, FileRange range, Pages& pages);
+  void NotePosition(const Control& control);
   void Add(Supervisor& supervisor, Tracee& tracee, TraceePtr<SharedMappings> shared, Forks& forks);
   void CopyShared(const Tracee& tracee, const SharedMapping& mapping, std::uint64_t offset);
   std::uint64_t RegionOf(const State& state, std::uint64_t object);

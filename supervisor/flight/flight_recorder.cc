@@ -1,7 +1,6 @@
 #include "supervisor/flight/flight_recorder.h"
 
-#include <fmt/core.h>
-#include <xxhash.h>
+#include "supervisor/flight/carried_agent.h"
 
 namespace samerun {
 namespace {
@@ -20,6 +19,7 @@ FlightRecorder::FlightRecorder(Supervisor& supervisor, Recorder& recorder, Keep 
       interval_(keep.amount / (keep.unit == Keep::kBytes ? 3 : 2)),
       next_mark_(interval_) {
   supervisor.world().control.observing = Observing::kLater;
+  recorder.Change([](RecordingWriter& writer) { writer.Set(kAgentKey, Encode(OwnAgent())); });
 }
 
 FlightRecorder::~FlightRecorder() {
@@ -87,8 +87,7 @@ void FlightRecorder::Write(Written snapshot, const ModuleFiles& modules) {
 
 std::string FlightRecorder::StoreBlock(std::string_view block) {
   if (ending_) throw std::runtime_error("the guest has ended");
-  const XXH128_hash_t hash = XXH3_128bits(block.data(), block.size());
-  std::string key = fmt::format("{}{:016x}{:016x}", kBlockPrefix, hash.high64, hash.low64);
+  std::string key = KeyOfBlock(block);
   if (stored_blocks_.insert(key).second) {
     recorder_.Change([&](RecordingWriter& writer) { writer.Set(key, block); });
   }

@@ -1,9 +1,14 @@
 #include "supervisor/flight/origin.h"
 
+#include <fmt/core.h>
+#include <xxhash.h>
+
 #include "schedstore/support/fields.h"
 
 namespace samerun {
 namespace {
+
+constexpr const char* kWhat = "the recording's snapshot";
 
 void Fields(auto& io, FlightOrigin& origin) {
   const auto blocks = [&io](Blocks& map) {
@@ -25,6 +30,11 @@ void Fields(auto& io, FlightOrigin& origin) {
 
 }  // namespace
 
+std::string KeyOfBlock(std::string_view block) {
+  const XXH128_hash_t hash = XXH3_128bits(block.data(), block.size());
+  return fmt::format("{}{:016x}{:016x}", kBlockPrefix, hash.high64, hash.low64);
+}
+
 std::set<std::string> KeysOf(const FlightOrigin& origin) {
   std::set<std::string> keys;
   const auto add = [&keys](const Blocks& blocks) {
@@ -42,16 +52,11 @@ std::string Encode(FlightOrigin origin) {
   return out.Take();
 }
 
-std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording) {
-  const std::optional<std::string> value = recording.Get(kOriginKey);
-  if (!value) return std::nullopt;
-  FieldReader in(*value, "the recording's snapshot");
+FlightOrigin DecodeOrigin(std::string_view value) {
+  FieldReader in(value, kWhat);
   FlightOrigin origin;
   Fields(in, origin);
   in.ExpectEnd();
-  if (origin.position < recording.log_start() || origin.position > recording.log_size()) {
-    in.Fail("it lies outside the journal");
-  }
   std::set<std::uint32_t> slots;
   for (const SavedProcess& process : origin.processes) {
     if (process.slot >= kMaxProcesses || !slots.insert(process.slot).second) {
@@ -59,6 +64,16 @@ std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording) {
     }
   }
   if (!slots.contains(origin.holder)) in.Fail("no process holds the turn");
+  return origin;
+}
+
+std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording) {
+  const std::optional<std::string> value = recording.Get(kOriginKey);
+  if (!value) return std::nullopt;
+  FlightOrigin origin = DecodeOrigin(*value);
+  if (origin.position < recording.log_start() || origin.position > recording.log_size()) {
+    FieldReader(*value, kWhat).Fail("it lies outside the journal");
+  }
   return origin;
 }
 

@@ -48,7 +48,7 @@ struct SavedProcess {
 };
 
 struct FlightOrigin {
-  std::uint64_t agent = 0;     // AgentImageHash(): the memory holds the agent's stacks and state.
+  std::uint64_t agent = 0;     // HashOfAgent() of the one that took it.
   std::int64_t time = 0;       // Nanoseconds since the guest started.
   std::uint64_t position = 0;  // In the journal.
   std::uint32_t holder = 0;
@@ -57,9 +57,12 @@ struct FlightOrigin {
   std::vector<SavedProcess> processes{};
 };
 
+std::string KeyOfBlock(std::string_view block);
 std::set<std::string> KeysOf(const FlightOrigin& origin);
 std::string Encode(FlightOrigin origin);
-// Empty if the recording starts with its guest. Throws UserError if the value is damaged.
+// These two throw UserError if the value is damaged.
+FlightOrigin DecodeOrigin(std::string_view value);
+// Empty if the recording starts with its guest.
 std::optional<FlightOrigin> ReadOrigin(const RecordingReader& recording);
 
 // Copies what a replay needs, which leaves out later snapshots and free space.

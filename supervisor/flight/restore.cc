@@ -15,6 +15,8 @@
 namespace samerun {
 namespace {
 
+using Descriptors = std::array<int, kOwnFdCount>;
+
 constexpr std::uint64_t kAddressSpaceEnd = 0x7fff'ffff'f000;
 
 void Require(bool done, const std::string& what) {
@@ -64,14 +66,13 @@ void RestoreMappings(const Tracee& tracee, const SavedProcess& process, std::uin
 }
 
 // The guest may have pushed the agent's descriptors aside, even onto each other's numbers.
-void MoveOwnDescriptors(const Tracee& tracee, const std::array<int, kOwnFdCount>& from,
-                        const std::array<int, kOwnFdCount>& to) {
+void MoveOwnDescriptors(const Tracee& tracee, const Descriptors& from, const Descriptors& to) {
   const auto move = [&tracee](std::uint64_t source, std::uint64_t target) {
     InjectCall(tracee, SYS_dup2, {source, target});
     InjectCall(tracee, SYS_close, {source});
   };
   if (from == to) return;
-  std::array<int, kOwnFdCount> spare{};
+  Descriptors spare{};
   for (int i = 0, fd = STDERR_FILENO + 1; i < kOwnFdCount; ++i, ++fd) {
     while (std::ranges::count(from, fd) + std::ranges::count(to, fd) > 0) ++fd;
     move(from[i], spare[i] = fd);
@@ -80,11 +81,11 @@ void MoveOwnDescriptors(const Tracee& tracee, const std::array<int, kOwnFdCount>
 }
 
 void RestoreProcess(Tracee& tracee, const SavedProcess& process, const RecordingReader& recording,
-                    const World& world, Session& session) {
+                    const World& world, const Descriptors& stub_fds, Session& session) {
   tracee.AttachMemory(std::make_shared<Patcher>(Patcher::FromBytes(process.patcher)));
-  RestoreMappings(tracee, process, world.setup.own_fds[kFilesFd]);
+  RestoreMappings(tracee, process, stub_fds[kFilesFd]);
   ReadBlocks(recording, process.memory, std::bind_front(&Tracee::Write, &tracee));
-  MoveOwnDescriptors(tracee, world.setup.own_fds, world.state.processes[process.slot].own_fds);
+  MoveOwnDescriptors(tracee, stub_fds, world.state.processes[process.slot].own_fds);
   Require(RestoreLane(tracee, process.registers, world.setup.vector_state), "the registers");
   for (const auto& [file, start, end, bias] : process.modules) {
     const MappedModule mapping{session.ModuleOf(file), start, end, bias};
@@ -94,20 +95,9 @@ void RestoreProcess(Tracee& tracee, const SavedProcess& process, const Recording
   }
 }
 
-}  // namespace
-
-void CheckAgent(const FlightOrigin& origin) {
-  if (origin.agent == AgentImageHash()) return;
-  throw UserError(Cause{"this recording starts from a snapshot that another build of samerun took"},
-                  Remedy{"replay it with the very build that recorded it"});
-}
-
-void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
-                   Supervisor& supervisor, Session& session, SharedFiles files) {
+void ReplaceStub(Tracee& stub, const Descriptors& stub_fds, const FlightOrigin& origin,
+                 const RecordingReader& recording, Supervisor& supervisor, Session& session) {
   World& world = supervisor.world();
-  RestoreFile(recording, origin.state, files.world, kStateRange);
-  RestoreFile(recording, origin.shared, files.regions, kSharedRegionsRange);
-  Tracee& stub = *supervisor.Holder();
   InjectCall(stub, SYS_munmap, {0, kAgentBase});
   InjectCall(stub, SYS_munmap, {kAgentEnd, kAddressSpaceEnd - kAgentEnd});
   std::vector<pid_t> pids;
@@ -117,7 +107,7 @@ void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
   supervisor.Remove(stub);
   for (std::size_t i = 0; const SavedProcess& process : origin.processes) {
     RestoreProcess(supervisor.Adopt(std::make_unique<Tracee>(pids[i++], process.slot)), process,
-                   recording, world, session);
+                   recording, world, stub_fds, session);
     for (const SavedMapping& mapping : process.mappings) {
       world.control.fork_advised |= mapping.dont_fork || mapping.wipe_on_fork;
     }
@@ -125,6 +115,37 @@ void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
   world.control.snapshot_wanted = false;
   world.control.holder = origin.holder;
   world.control.journal.limit = world.control.journal.cursor = origin.position;
+}
+
+}  // namespace
+
+void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
+                   Supervisor& supervisor, Session& session, SharedFiles files) {
+  RestoreFile(recording, origin.state, files.world, kStateRange);
+  RestoreFile(recording, origin.shared, files.regions, kSharedRegionsRange);
+  ReplaceStub(*supervisor.Holder(), supervisor.world().setup.own_fds, origin, recording, supervisor,
+              session);
+}
+
+void RestoreReplay(const FlightOrigin& origin, const RecordingReader& blocks,
+                   Supervisor& supervisor, Session& session, SharedFiles files) {
+  World& world = supervisor.world();
+  Tracee& stub = *supervisor.Holder();
+  const Descriptors stub_fds = world.state.processes[stub.slot()].own_fds;
+  for (std::uint32_t slot = 0; slot < kMaxProcesses; ++slot) {
+    Tracee* const other = supervisor.TraceeIn(slot);
+    if (other != nullptr && other != &stub) supervisor.Remove(*other);
+  }
+  RestoreFile(blocks, origin.state, files.world, {0, PageCeiling(sizeof(World))});
+  RestoreFile(blocks, origin.shared, files.regions, kSharedRegionsRange);
+  // This session may not have unpacked the files that the other had.
+  for (std::uint64_t& loaded : world.control.loaded_regions) {
+    if (loaded >> 32 < kFirstSharedRegion) loaded = 0;
+  }
+  ReplaceStub(stub, stub_fds, origin, blocks, supervisor, session);
+  for (const auto& [pid, tracee] : supervisor.tracees()) {
+    if (tracee->slot() != origin.holder) tracee->Resume();
+  }
 }
 
 }  // namespace samerun

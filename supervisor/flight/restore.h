@@ -6,12 +6,14 @@
 
 namespace samerun {
 
-// Throws UserError unless this build's agent took the snapshot.
-void CheckAgent(const FlightOrigin& origin);
-
 // The only tracee must be a stub that is held at Request::kSnapshot. Replaces it with the saved
 // processes, which stay stopped. Throws UserError if the snapshot cannot be put back.
 void RestoreOrigin(const FlightOrigin& origin, const RecordingReader& recording,
+                   Supervisor& supervisor, Session& session, SharedFiles files);
+
+// The same for Capture::OfReplay. It replaces a guest whose holder is stopped, and leaves only the
+// new holder stopped.
+void RestoreReplay(const FlightOrigin& origin, const RecordingReader& blocks,
                    Supervisor& supervisor, Session& session, SharedFiles files);
 
 }  // namespace samerun

@@ -14,6 +14,7 @@
 
 #include "schedstore/book_codec.h"
 #include "schedstore/support/printable.h"
+#include "supervisor/flight/carried_agent.h"
 #include "supervisor/flight/restore.h"
 #include "supervisor/report/syscall_name.h"
 #include "supervisor/trace/filter.h"
@@ -135,12 +136,12 @@ ReplaySession::ReplaySession(const ReplayOptions& options)
       recording_(options.recording),
       start_(ReadStart(recording_)),
       progress_(ReadProgress(recording_)),
+      agent_(origin_ ? AgentOf(recording_, *origin_) : AgentImage()),
       supervisor_(*world_, -1),
       learner_(*world_, DecodeBook(ReadValue(recording_, kInitialBookKey)),
                {start_.frozen, start_.approved_only}),
       files_(CheckCall(memfd_create("samerun-files", MFD_CLOEXEC), "memfd_create")) {
   CheckCpu(start_);
-  if (origin_) CheckAgent(*origin_);
   // Damage is better found before any output than half way through it.
   recording_.Verify();
   CheckCall(ftruncate(files_.get(), INT64_MAX), "cannot reserve room for the recorded files");
@@ -151,7 +152,7 @@ ReplaySession::ReplaySession(const ReplayOptions& options)
 }
 
 void ReplaySession::StartStub() {
-  const UniqueFd image = CreateAgentImage();
+  const UniqueFd image = CreateAgentImage(agent_);
   const UniqueFd stub(CheckCall(open("/proc/self/exe", O_PATH | O_CLOEXEC), "/proc/self/exe"));
   std::array<int, 2> ends{};
   CheckCall(pipe2(ends.data(), O_CLOEXEC), "pipe");

@@ -37,6 +37,8 @@ class ReplaySession : public Session {
   const RecordingProgress& progress() const { return progress_; }
   // Empty unless the beginning of the recording was dropped.
   const std::optional<FlightOrigin>& origin() const { return origin_; }
+  // Those that have been asked for. One that is no code is null.
+  const std::map<std::uint32_t, std::shared_ptr<const Module>>& modules() const { return modules_; }
   // Whether the journal ended before the guest did.
   bool was_cut() const { return was_cut_; }
 
@@ -78,6 +80,7 @@ class ReplaySession : public Session {
   RecordingStart start_;
   RecordingProgress progress_;
   std::optional<FlightOrigin> origin_ = ReadOrigin(recording_);
+  std::string agent_;
   SharedWorld world_;
   Supervisor supervisor_;
   Learner learner_;

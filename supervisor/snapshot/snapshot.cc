@@ -19,18 +19,24 @@ bool Snapshot::IsPossible(const Supervisor& supervisor) {
   });
 }
 
-Snapshot::Snapshot(Supervisor& supervisor, SharedFiles files, const Snapshot* similar)
-    : files_(files),
-      regions_(files.regions, kSharedRegionsRange,
-               similar != nullptr ? &similar->regions_ : nullptr) {
+std::vector<FrozenProcess> FreezeReplay(Supervisor& supervisor) {
+  std::vector<FrozenProcess> processes;
   // A lane without the turn changes nothing that is shared, wherever it is on its way to sleep.
   for (const auto& [pid, tracee] : supervisor.tracees()) {
     const bool asleep = tracee.get() != supervisor.Holder();
     if (asleep && !Halt(*tracee)) throw std::runtime_error("a process of the replay was killed");
-    processes_.emplace_back(*tracee,
-                            ForkOptions{.advised = supervisor.world().control.fork_advised});
+    processes.emplace_back(*tracee,
+                           ForkOptions{.advised = supervisor.world().control.fork_advised});
     if (asleep) tracee->Resume();
   }
+  return processes;
+}
+
+Snapshot::Snapshot(Supervisor& supervisor, SharedFiles files, const Snapshot* similar)
+    : files_(files),
+      processes_(FreezeReplay(supervisor)),
+      regions_(files.regions, kSharedRegionsRange,
+               similar != nullptr ? &similar->regions_ : nullptr) {
   for (const FileRange range : WorldRanges()) {
     world_.emplace_back(files.world, range,
                         similar != nullptr ? &similar->world_[world_.size()] : nullptr);

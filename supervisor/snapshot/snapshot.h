@@ -25,6 +25,9 @@ struct SharedFiles {
   int regions;  // kFilesFd.
 };
 
+// Forks each process. The one that holds the turn must be stopped.
+std::vector<FrozenProcess> FreezeReplay(Supervisor& supervisor);
+
 // The process that holds the turn must be stopped, and stays so; the others go on sleeping. The
 // guest must have been started with Control::restorable.
 class Snapshot {

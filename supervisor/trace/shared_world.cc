@@ -6,9 +6,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <xxhash.h>
-
-#include <cstring>
 
 #include "schedstore/support/error.h"
 
@@ -78,22 +75,18 @@ void GiveTurn(Control& control, std::uint32_t process_slot) {
   syscall(SYS_futex, &control.turn.at(process_slot), FUTEX_WAKE, 1);
 }
 
-UniqueFd CreateAgentImage() {
-  const UniqueFd image = CreateMemoryFile("samerun-agent", AgentImageSize());
-  void* memory = MapShared(image.get(), AgentImageSize());
-  std::memcpy(memory, samerun_agent_image, samerun_agent_image_size);
-  munmap(memory, AgentImageSize());
+std::string_view AgentImage() { return {samerun_agent_image, samerun_agent_image_size}; }
+
+UniqueFd CreateAgentImage(std::string_view code) {
+  const UniqueFd image = CreateMemoryFile("samerun-agent", kAgentImageSize);
+  void* memory = MapShared(image.get(), kAgentImageSize);
+  code.copy(static_cast<char*>(memory), kAgentImageSize);
+  munmap(memory, kAgentImageSize);
   // A process that has dropped its rights must not be able to change the code of one that has not.
   fcntl(image.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW);
   fchmod(image.get(), 0500);
   return UniqueFd(CheckCall(
       open(fmt::format("/proc/self/fd/{}", image.get()).c_str(), O_RDONLY | O_CLOEXEC), "open"));
 }
-
-std::uint64_t AgentImageHash() {
-  return XXH3_64bits(samerun_agent_image, samerun_agent_image_size);
-}
-
-std::uint64_t AgentImageSize() { return PageCeiling(samerun_agent_image_size); }
 
 }  // namespace samerun

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "enforce/shared/world.h"
 #include "schedstore/support/unique_fd.h"
@@ -31,9 +32,11 @@ const Thread* ThreadAt(const World& world, const Thread* agent_pointer);
 // Makes it this process's turn, and wakes its lane.
 void GiveTurn(Control& control, std::uint32_t process_slot);
 
-// A sealed file that holds the agent's code.
-UniqueFd CreateAgentImage();
-std::uint64_t AgentImageSize();
-std::uint64_t AgentImageHash();
+inline constexpr std::uint64_t kAgentImageSize = kAgentData - kAgentBase;
+
+// The code of this build's agent.
+std::string_view AgentImage();
+// A sealed file of kAgentImageSize bytes that starts with an agent's code.
+UniqueFd CreateAgentImage(std::string_view code = AgentImage());
 
 }  // namespace samerun

@@ -105,7 +105,7 @@ bool InjectAgent(Tracee& tracee, int image_fd, int world_fd,
     throw UserError(Cause{"cannot write to the guest's code through /proc: " + ErrnoText()},
                     Remedy{"run `samerun doctor` to see what forbids it"});
   }
-  SetMmapArguments(registers.raw(), kAgentBase, AgentImageSize(), PROT_READ | PROT_EXEC, 0,
+  SetMmapArguments(registers.raw(), kAgentBase, kAgentImageSize, PROT_READ | PROT_EXEC, 0,
                    image_fd);
   registers.Apply(tracee);
   for (;;) {
