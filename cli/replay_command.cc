@@ -83,6 +83,8 @@ void Declare(Command& command) {
   command.Option("--process", arguments->debug.process,
                  "Debug the process with this pid or program name, not the first");
   command.Option("--goto", arguments->window, "Start debugging at this window");
+  command.Flag("--no-checkpoint-files", arguments->debug.forget,
+               "Neither read nor write REC.checkpoints, which makes later sessions faster");
   command.Option("GDB-ARGS", arguments->gdb_arguments, "Arguments for gdb, after --");
   command.Action([arguments] { return ReplayOrDebug(*arguments); });
 }

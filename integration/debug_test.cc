@@ -192,6 +192,34 @@ TEST_F(Debug, GoesBackToAnotherThreadsWriteInMemcachedUnderLoad) {
   ExpectStepsUndone({"goto-window 300"}, 40, {"--goto", "400"});
 }
 
+TEST_F(Debug, ALaterSessionStartsFromTheCheckpointsOfAnEarlierOne) {
+  namespace fs = std::filesystem;
+  const Outcome recorded = Record("lengthy");
+  ASSERT_TRUE(Succeeded(recorded));
+  const int windows =
+      static_cast<int>(Json(space_.Samerun({"show", "rec", "--json"}).out).Number("admissions"));
+  const Argv late{"--goto", std::to_string(windows * 19 / 20)};
+  const std::string show = R"(printf "@ %lx %ld %ld\n", $pc, counter, *shared)";
+  const Argv commands{show, "reverse-stepi", show, "continue", show};
+  const std::string first = Gdb(commands, late);
+  EXPECT_TRUE(Shows(first, {recorded.out, kEnd}));
+  const fs::path folder = space_.Path("rec.checkpoints");
+  ASSERT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(LinesStarting(Gdb(commands, late), "@"), LinesStarting(first, "@"));
+
+  // The session reads them, for it notices damage; and it does without them then.
+  for (const fs::directory_entry& part : fs::directory_iterator(folder)) {
+    ASSERT_TRUE(
+        Succeeded(space_.RunNatively({"sqlite3", part.path(),
+                                      "UPDATE chunks SET checksum = 0 WHERE stream IN"
+                                      " (SELECT id FROM streams WHERE name LIKE 'block.%')"})));
+  }
+  const Outcome damaged = space_.Samerun(Argv{"replay", "rec", "--gdb"} + late +
+                                         Argv{"--", "-nx", "-batch", "-ex", show});
+  EXPECT_TRUE(Contains(damaged.err, "going on without")) << damaged;
+  EXPECT_EQ(LinesStarting(damaged.out, "@").at(0), LinesStarting(first, "@").at(0));
+}
+
 TEST_F(Debug, RefusesWhatIsNotInTheRecording) {
   ASSERT_TRUE(Succeeded(Record("adders")));
   const Argv replay{"replay", "rec"};

@@ -118,6 +118,24 @@ SCENARIO(memory) {
   Done();
 }
 
+static void Crunch(void) {
+  for (counter = 0; Now(CLOCK_PROCESS_CPUTIME_ID) < 1200 * kMillisecond; ++counter) {
+    *shared += Sum(200000) & 1023;
+    SleepMs(0);
+  }
+}
+
+// Two processes that take seconds to replay.
+SCENARIO(lengthy) {
+  shared = MapAnonymous(4096, MAP_SHARED);
+  early = 1;
+  const pid_t child = Fork(Crunch);
+  Crunch();
+  CHECK_EQ(Reap(child), 0);
+  counter += *shared;
+  Done();
+}
+
 HANDLER(OnSignal) { counter = number; }
 
 SCENARIO(signal) {

@@ -98,7 +98,7 @@ void RunServer(const DebugOptions& options, const std::function<UniqueFd(int qui
     Machine machine({.recording = options.recording, .show_progress = false});
     machine.SetPoll(
         [&quit]() -> bool { return IsReadable(quit.get()) ? throw Disconnected() : false; });
-    Timeline timeline(machine, options.process);
+    Timeline timeline(machine, options.process, options.forget ? "" : options.recording);
     GoToStart(machine, timeline, options.window);
     MentionCrashElsewhere(machine);
     Connection connection(connect(quit.get()), quit.get());

@@ -12,6 +12,7 @@ struct DebugOptions {
   std::string recording;
   std::string process;  // A pid or a program's name; empty for the first process.
   std::optional<std::uint64_t> window;
+  bool forget = false;  // Neither read nor write checkpoints beside the recording.
 };
 
 // Runs gdb on a server of its own, and returns gdb's status as from wait().

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "schedstore/support/error.h"
+#include "supervisor/flight/restore.h"
 #include "supervisor/gdb/x86_64/stepping.h"
 #include "supervisor/trace/x86_64/registers.h"
 
@@ -323,8 +324,12 @@ Trigger Machine::BreakpointAt(const Tracee& tracee, std::uint64_t address) {
   return {module != 0 ? Trigger::kSite : Trigger::kExecute, address, 0, module};
 }
 
+bool Machine::CanSave() {
+  return !ending_ && !diverted_ && !lost_ && Snapshot::IsPossible(supervisor());
+}
+
 std::unique_ptr<Machine::Saved> Machine::Save(const Saved* similar) {
-  if (ending_ || diverted_ || lost_ || !Snapshot::IsPossible(supervisor())) return nullptr;
+  if (!CanSave()) return nullptr;
   return std::make_unique<Saved>(
       Saved{{supervisor(), shared_files(), similar != nullptr ? &similar->snapshot : nullptr},
             position_,
@@ -339,6 +344,28 @@ void Machine::Load(const Saved& saved) {
   ending_.reset();
   armed_.clear();
   diverted_ = lost_ = false;
+}
+
+std::unique_ptr<Capture> Machine::TakeCapture() {
+  return CanSave() ? Capture::OfReplay(supervisor(), shared_files()) : nullptr;
+}
+
+void Machine::LoadCapture(const FlightOrigin& capture, const RecordingReader& blocks,
+                          const Saved& base, Position position, std::uint64_t pc) {
+  Load(base);
+  probes_.clear();
+  // A process's first module would pass for an exec.
+  const std::uint32_t focus = std::exchange(focus_slot_, kMaxProcesses);
+  try {
+    RestoreReplay(capture, blocks, supervisor(), *this, shared_files());
+  } catch (...) {
+    focus_slot_ = focus;
+    throw;
+  }
+  focus_slot_ = focus;
+  held_ = supervisor().Holder();
+  position_ = std::move(position);
+  pc_ = pc;
 }
 
 void Machine::Impose(const ThreadRegisters& registers) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/flight/capture.h"
 #include "supervisor/gdb/position.h"
 #include "supervisor/gdb/x86_64/thread_registers.h"
 #include "supervisor/replay/replay_session.h"
@@ -99,6 +100,11 @@ class Machine final : public ReplaySession {
   // Null if no snapshot can be taken here.
   std::unique_ptr<Saved> Save(const Saved* similar);
   void Load(const Saved& saved);
+  // The same, for another session to load. Its processes are made from one of `base`. A failure
+  // throws UserError, and then only Load may follow.
+  std::unique_ptr<Capture> TakeCapture();
+  void LoadCapture(const FlightOrigin& capture, const RecordingReader& blocks, const Saved& base,
+                   Position position, std::uint64_t pc);
 
   // Leaves the recording, until the next Load: memory may be changed, and positions mean nothing.
   void Divert() { diverted_ = true; }
@@ -122,6 +128,7 @@ class Machine final : public ReplaySession {
   };
 
   Debugger& shared() const { return world().control.debugger; }
+  bool CanSave();
   void Prepare(const Goal& goal);
   void PlantProbes(const Goal& goal);
   void WhileStopped(Tracee& tracee, const std::function<void()>& action);

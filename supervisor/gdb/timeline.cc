@@ -19,6 +19,7 @@ constexpr std::int64_t kWorthKeeping = 3 * kMillisecond;
 // One step back is mostly followed by more, so a long way has a checkpoint this near its end.
 constexpr std::uint64_t kRunUpStretches = 2048;
 constexpr std::uint64_t kRunUpHits = 128;
+constexpr std::uint64_t kStepBackRoom = 64;  // Stretches.
 // After so many ptrace stops, a search splits its interval and looks at the later part first.
 constexpr int kStopsPerScan = 64;
 constexpr int kFirstSteps = 128;
@@ -69,7 +70,8 @@ std::optional<Position> Between(const Position& from, const Position& to, std::u
 
 }  // namespace
 
-Timeline::Timeline(Machine& machine, const std::string& process) : machine_(machine) {
+Timeline::Timeline(Machine& machine, const std::string& process, std::string keep_beside)
+    : machine_(machine), keep_beside_(std::move(keep_beside)) {
   machine_.Start();
   if (!process.empty()) FindProcess(machine_, process);
   // A snapshot starts in whichever process held the turn.
@@ -93,6 +95,7 @@ void Timeline::BeginHistory() {
     machine_.Run({.stretch = {.point = 0}});
   }
   machine_.TakeExec();
+  if (!keep_beside_.empty()) files_.emplace(machine_, keep_beside_);
 }
 
 Stop Timeline::Move(Goal goal, bool step) {
@@ -107,6 +110,21 @@ void Timeline::Keep(std::int64_t after) {
   if (time_ - kept_time_ < std::max(after, checkpoints_.cost())) return;
   checkpoints_.Add(machine_, time_);
   kept_time_ = time_;
+  if (files_) files_->Offer(time_);
+}
+
+// Makes a checkpoint of an earlier session's, if one is a shortcut. That moves the machine.
+void Timeline::Recall(std::uint64_t from, std::uint64_t StoredCheckpoint::*field,
+                      std::uint64_t limit) {
+  const StoredCheckpoint* stored = files_ ? files_->Shortcut(from, field, limit) : nullptr;
+  if (stored == nullptr) return;
+  if (files_->Load(*stored, *checkpoints_.first().saved)) {
+    kept_time_ = time_ = stored->time;
+    checkpoints_.Add(machine_, time_);
+  } else {
+    machine_.Load(*checkpoints_.first().saved);
+    kept_time_ = time_ = 0;
+  }
 }
 
 Event Timeline::Forward(Goal goal, bool step) {
@@ -157,6 +175,26 @@ Event Timeline::Step(ThreadId thread, const Traps& traps) {
 }
 
 Event Timeline::GoToWindow(std::uint64_t window) {
+  Recall(checkpoints_.BeforeWindow(window).position().stretch, &StoredCheckpoint::window, window);
+  const Event event = ArriveAtWindow(window);
+  if (event.kind == Event::kArrived) PrepareStepBack();
+  return event;
+}
+
+// A window starts in a thread that last ran some time ago. This takes a checkpoint there.
+void Timeline::PrepareStepBack() {
+  const Position position = here();
+  const std::uint64_t parked = machine_.StretchAfter(machine_.running());
+  if (!position.path.empty() || parked <= checkpoints_.first().position().stretch + kStepBackRoom) {
+    return;
+  }
+  Keep(kWorthKeeping);
+  Seek({parked - kStepBackRoom});
+  Keep(kWorthKeeping);
+  Seek(position);
+}
+
+Event Timeline::ArriveAtWindow(std::uint64_t window) {
   const Position start = checkpoints_.BeforeWindow(window).position();
   if (machine_.state().admissions >= window || !Leads(start, here())) Seek(start);
   if (machine_.ending()) return {Event::kEnding};
@@ -179,6 +217,7 @@ void Timeline::Rejoin() {
 
 // Ends in a later stretch if `to` is the start of one that has no instructions.
 void Timeline::Seek(Position to) {
+  Recall(checkpoints_.Before(to)->position().stretch, &StoredCheckpoint::stretch, to.stretch);
   const Checkpoint& start = *checkpoints_.Before(to);
   if (machine_.diverted() || !Leads(here(), to) || !Leads(start.position(), here())) {
     machine_.Load(*start.saved);
@@ -268,7 +307,8 @@ std::optional<Sighting> Timeline::FindLast(const Traps& traps, std::uint64_t sin
   for (Position to = here(); !traps.empty() && to.stretch >= since;) {
     const Checkpoint* start = checkpoints_.Before(to, true);
     if (start == nullptr) break;
-    const Position from = start->position();
+    Recall(start->position().stretch, &StoredCheckpoint::stretch, to.stretch);
+    const Position from = checkpoints_.Before(to, true)->position();
     if (auto sighting = Search(from, to, {.traps = traps, .logs = true})) {
       return sighting->position.stretch >= since ? sighting : std::nullopt;
     }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "supervisor/gdb/checkpoint_files.h"
 #include "supervisor/gdb/checkpoints.h"
 #include "supervisor/gdb/machine.h"
 
@@ -27,8 +28,9 @@ using Traps = std::vector<Trigger>;
 class Timeline {
  public:
   // Runs to the start of a process: the first one if `process` is empty, or else the one with this
-  // pid or program name. Throws UserError if there is none.
-  Timeline(Machine& machine, const std::string& process);
+  // pid or program name. Throws UserError if there is none. Checkpoints are kept for later sessions
+  // beside the file `keep_beside`, unless that is empty.
+  Timeline(Machine& machine, const std::string& process, std::string keep_beside);
 
   // These two must not be called at the ending. `handlers` are the signals to stop for.
   Event Continue(const Traps& traps, SignalSet handlers = 0);
@@ -64,6 +66,9 @@ class Timeline {
   Event Forward(Goal goal, bool step);
   void NameInterruption(const Position& from, std::int64_t duration);
 
+  void Recall(std::uint64_t from, std::uint64_t StoredCheckpoint::*field, std::uint64_t limit);
+  Event ArriveAtWindow(std::uint64_t window);
+  void PrepareStepBack();
   void Seek(Position to);
   bool Follow(const Position& to, Goal goal = {}, const Visitor& visit = {});
   Scanned Scan(const Position& to, const Goal& goal, int budget);
@@ -74,7 +79,9 @@ class Timeline {
   Event Land(const Sighting& sighting);
 
   Machine& machine_;
+  const std::string keep_beside_;
   Checkpoints checkpoints_;
+  std::optional<CheckpointFiles> files_;
   std::int64_t time_ = 0;       // As in a checkpoint.
   std::int64_t kept_time_ = 0;  // Of the last one that was taken or loaded.
   Position diverted_at_;
