@@ -87,6 +87,23 @@ TEST(Run, DeliversASignalFromOutside) {
   EXPECT_TRUE(Succeeded(guest.Wait()));
 }
 
+TEST(Run, SendsEveryReplyInOrderAndBeforeTheClose) {
+  const Workspace space;
+  const bool one_core = space.RunNatively({"nproc"}).out == "1\n";
+  for (const Argv& wrapper : {UnderRun(), UnderRecord("rec")}) {
+    const std::string port = std::to_string(FreePort());
+    const Process server = space.Start(wrapper + Guest("handover", {"numbers", port}));
+    ASSERT_TRUE(server.WaitForOutput("ready\n"));
+    EXPECT_TRUE(Succeeded(space.RunNatively(Guest("handover", {"count", port}))));
+    EXPECT_EQ(server.Wait().out, one_core ? "ready\nalone\nok\n" : "ready\nhelped\nok\n");
+  }
+  EXPECT_TRUE(Succeeded(space.Replay("rec")));
+}
+
+TEST(Run, WritesTheBytesThatWereThereWhenTheWriteBegan) {
+  EXPECT_TRUE(Succeeded(Workspace().Run(Guest("handover", {"written_bytes"}))));
+}
+
 TEST(Run, RefusesAMissingProgramWith127) {
   EXPECT_TRUE(Refused(Workspace().Run({"no-such-program"}), 127, "no-such-program"));
   EXPECT_TRUE(Refused(Workspace().Run({"./no-such-file"}), 127, "no-such-file"));

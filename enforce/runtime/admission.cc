@@ -12,6 +12,7 @@
 #include "enforce/runtime/mappings.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
+#include "enforce/runtime/sender.h"
 #include "enforce/runtime/signals.h"
 #include "enforce/runtime/switch_log.h"
 
@@ -26,6 +27,15 @@ std::array<epoll_event, 512> events;
 
 bool HasMessages() { return control.messages_taken != control.messages_posted; }
 
+long WaitInKernel(std::int64_t timeout) {
+  const timespec limit = ToTimespec(timeout);
+  control.idle.store(timeout != 0, std::memory_order_relaxed);
+  const long count = Raw(SYS_epoll_pwait2, OwnFd(kEpollFd), events.data(), events.size(),
+                         timeout == kNever ? nullptr : &limit, nullptr);
+  control.idle.store(false, std::memory_order_relaxed);
+  return count;
+}
+
 // Waits up to `timeout` for files to become ready, and leaves them in `events`, by slot: the
 // order of a window must not depend on the order of arrival.
 std::uint32_t AwaitEvents(std::int64_t timeout) {
@@ -38,11 +48,10 @@ std::uint32_t AwaitEvents(std::int64_t timeout) {
     if (!helped) return count;
   }
   if (timeout == 0 && state.registered_files == 0) return 0;
-  const timespec limit = ToTimespec(timeout);
-  control.idle.store(timeout != 0, std::memory_order_relaxed);
-  const long count = Raw(SYS_epoll_pwait2, OwnFd(kEpollFd), events.data(), events.size(),
-                         timeout == kNever ? nullptr : &limit, nullptr);
-  control.idle.store(false, std::memory_order_relaxed);
+  // A lane with nothing else to do sends replies itself.
+  long count = timeout != 0 && sender::HasWaiting() ? WaitInKernel(0) : 0;
+  if (count == 0 && timeout != 0) sender::SendWaiting();
+  if (count == 0) count = WaitInKernel(timeout);
   // The rest are the doorbell, and closed files that stay open outside the guest.
   auto* const end =
       std::remove_if(events.begin(), events.begin() + std::max(count, 0L),
@@ -185,6 +194,7 @@ void AdmitByLogicalTime(bool wait) {
 
 // A replay of the snapshot starts by returning from this request.
 void OfferSnapshot() {
+  FlushReplies();
   Ask(Request::kSnapshot, &AllSharedMappings());
   journal::End();
 }
@@ -192,7 +202,7 @@ void OfferSnapshot() {
 }  // namespace
 
 void Admit(Admission admission) {
-  FlushReplies();
+  ReleaseReplies();
   if (control.snapshot_wanted.load(std::memory_order_relaxed)) OfferSnapshot();
   if (control.switch_log.active) LogWindow();
   state.matcher.OpenWindow();

@@ -4,8 +4,12 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <climits>
+#include <utility>
+
 #include "enforce/runtime/kernel.h"
 #include "enforce/runtime/scheduler.h"
+#include "enforce/runtime/sender.h"
 
 namespace samerun::agent {
 
@@ -29,6 +33,8 @@ constexpr std::uint64_t kMaxHelpers = (kAgentEnd - kHelperAreas) / kAreaSize;
 constexpr std::int64_t kDiskCost = 100'000;  // In logical time.
 
 std::array<Helper, kMaxHelpers> helpers;
+constexpr Helper& background = helpers.front();
+void (*background_work)();
 
 std::uint64_t AreaOf(const Helper& helper) {
   return kHelperAreas + (&helper - helpers.data()) * kAreaSize;
@@ -41,6 +47,10 @@ void Work(void* argument) {
       Raw(SYS_futex, &helper.order, FUTEX_WAIT_PRIVATE, Helper::kNone, nullptr);
     }
     if (helper.order.exchange(Helper::kNone) == Helper::kQuit) Raw(SYS_exit, 0);
+    if (&helper == &background) {
+      background_work();
+      continue;
+    }
     if (helper.work != nullptr) {
       helper.work(AreaOf(helper) + kStackSize);
     } else {
@@ -79,7 +89,7 @@ bool Start(Helper& helper) {
 Helper* Claim() {
   if (ThisLane().borrowed) return nullptr;
   for (Helper& helper : helpers) {
-    if (helper.claimed) continue;
+    if (helper.claimed || &helper == &background) continue;
     if (helper.tid == 0 && !Start(helper)) return nullptr;
     helper.claimed = true;
     return &helper;
@@ -87,19 +97,51 @@ Helper* Claim() {
   return nullptr;
 }
 
+// Left to itself, the kernel often wakes a helper on the lane's own core.
+bool PlaceBackground() {
+  constexpr std::uint32_t kWakesBetweenLooks = 4096;
+  static std::uint32_t avoided_core, wakes;
+  static bool has_core;
+  std::uint32_t core = 0;
+  Raw(SYS_getcpu, &core, nullptr, nullptr);
+  if (wakes++ % kWakesBetweenLooks != 0 && core == avoided_core &&
+      (!has_core || background.tid != 0)) {
+    return has_core;
+  }
+  avoided_core = core;
+  std::array<std::uint64_t, 64> cores{};
+  Raw(SYS_sched_getaffinity, 0, sizeof cores, cores.data());
+  cores[core / 64 % cores.size()] &= ~(1UL << core % 64);
+  has_core = cores != decltype(cores){} && (background.tid != 0 || Start(background)) &&
+             Raw(SYS_sched_setaffinity, background.tid, sizeof cores, cores.data()) == 0;
+  return has_core;
+}
+
 // The kernel reads a write's bytes at once, but a helper starts only after other threads have run,
 // and those may change the buffer. MariaDB's do, and its log would then hold stale records.
-void CopyBytesToWrite(Helper& helper) {
-  Call& call = helper.call;
-  const SyscallSpec* spec = SpecOf(call.number);
-  if (spec == nullptr || spec->sent.size != Buffer::kResult) return;
-  const Buffer& sent = spec->sent;
-  // Direct I/O must find the same alignment.
-  const std::uint64_t copy = AreaOf(helper) + kStackSize + call[sent.argument] % kPageSize;
-  if (call[sent.other] <= kAreaSize - kStackSize - kPageSize &&
-      call.Ptr<char>(sent.argument).Load(reinterpret_cast<char*>(copy), call[sent.other])) {
-    call = call.With(sent.argument, copy);
+// False if the bytes cannot be copied.
+bool CopyBytesToWrite(Helper& helper, const Buffer& sent) {
+  const Call call = helper.call;
+  if (sent.size == Buffer::kVector && call[sent.argument + 1] > IOV_MAX) return false;
+  const std::uint64_t room = AreaOf(helper) + kStackSize;
+  std::uint64_t start = 0;
+  std::uint64_t total = 0;
+  std::uint64_t pieces = 0;
+  bool copied = true;
+  ForEachPiece(sent, call, UINT64_MAX, [&](std::uint64_t address, std::uint64_t size) {
+    // Direct I/O must find the same alignment.
+    if (pieces++ == 0) start = room + kPageSize + address % kPageSize;
+    copied = copied && size <= AreaOf(helper) + kAreaSize - start - total &&
+             GuestPtr<char>(address).Load(reinterpret_cast<char*>(start + total), size);
+    total += size;
+  });
+  if (sent.size != Buffer::kVector) {
+    helper.call = call.With(sent.argument, start);
+    return copied;
   }
+  *reinterpret_cast<iovec*>(room) = {reinterpret_cast<void*>(start), total};
+  helper.call = call.With(sent.argument, room).With(sent.argument + 1, 1);
+  return copied && pieces == call[sent.argument + 1];
 }
 
 // The interrupt is repeated, because one may come just before the call starts.
@@ -119,15 +161,23 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   const bool fits = bounces ? call[output.other] <= kAreaSize - kStackSize
                             : !Journaling() || output.size != Buffer::kVector;
   Helper* helper = fits && !Replaying() ? Claim() : nullptr;
-  control.helper_done[state.current_slot] = helper == nullptr;
+  const SyscallSpec* spec = SpecOf(call.number);
+  const bool writes = wait == Wait::kDisk && spec != nullptr && spec->sent.size != Buffer::kAbsent;
   if (helper != nullptr) {
     helper->call = bounces ? call.With(output.argument, AreaOf(*helper) + kStackSize) : call;
-    if (wait == Wait::kDisk) CopyBytesToWrite(*helper);
+    if (writes && !CopyBytesToWrite(*helper, spec->sent))
+      std::exchange(helper, nullptr)->claimed = false;
+  }
+  control.helper_done[state.current_slot] = helper == nullptr;
+  if (helper != nullptr) {
     helper->work = nullptr;
     helper->thread_slot = state.current_slot;
     Give(*helper, Helper::kWork);
   }
-  // With no helper to be had, the thread still gives way, and then makes the call on the lane.
+  // With no helper, the thread still gives way. It writes before that, and makes any other call
+  // after it.
+  const long written =
+      writes && helper == nullptr && !Replaying() ? Gate(call.number, call.arguments) : 0;
   const std::uint64_t one = 1;
   if (helper == nullptr && !Replaying()) Raw(SYS_write, OwnFd(kDoorbellFd), &one, sizeof one);
   const Deadline turn{kNever, wait == Wait::kDisk ? LogicalNow() + kDiskCost : kNever};
@@ -135,7 +185,7 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   // A replay that starts from a snapshot inherits helpers that do not run.
   if (helper == nullptr || Replaying()) {
     if (reason == WakeReason::kSignal) return -EINTR;
-    return Replaying() ? 0 : Gate(call.number, call.arguments);
+    return Replaying() || writes ? written : Gate(call.number, call.arguments);
   }
   Interrupt(*helper);
   long result = helper->result;
@@ -162,6 +212,12 @@ void FinishOnHelper(Helper& helper, HelperWork collect) {
   Interrupt(helper);
   collect(AreaOf(helper) + kStackSize);
   helper.claimed = false;
+}
+
+void StartOnAnotherCore(void (*work)()) {
+  if (background.order != Helper::kNone || !PlaceBackground()) return;
+  background_work = work;
+  Give(background, Helper::kWork);
 }
 
 bool HelperIsDone(const Thread& thread) {
@@ -195,8 +251,9 @@ void RetireHelpers() {
 }
 
 void ForgetHelpers() {
+  sender::ForgetHelper();
   for (Helper& helper : helpers) {
-    if (!helper.mapped) break;
+    if (!helper.mapped && &helper != &background) break;
     helper.order = Helper::kNone;
     helper.tid = 0;
     helper.claimed = false;

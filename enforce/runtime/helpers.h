@@ -18,6 +18,10 @@ Helper* StartOnHelper(HelperWork prepare, HelperWork work);
 // Interrupts the work if it has not ended.
 void FinishOnHelper(Helper& helper, HelperWork collect);
 
+// Has a helper that belongs to no thread call `work`, unless it is about to, or there is no helper
+// or no other core to be had.
+void StartOnAnotherCore(void (*work)());
+
 // For admission. HelperIsDone is live.
 bool HelperIsDone(const Thread& thread);
 void NoteHelperDone(Thread& thread);

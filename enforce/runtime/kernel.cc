@@ -117,6 +117,10 @@ long Offload(const Call& call, Wait wait, const Outputs& outputs) {
   return result == -EINTR ? kRestartIfAllowed : result;
 }
 
+long JournalResult(const Call& call, long result) {
+  return Journaled(call, {}, [result] { return result; });
+}
+
 long Pass(const Call& call) { return PassWith(call, OutputsOf(call)); }
 long MayBlock(const Call& call) { return MayBlockWith(call, OutputsOf(call)); }
 long OnDisk(const Call& call) { return Offload(call, Wait::kDisk, OutputsOf(call)); }

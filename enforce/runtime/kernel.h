@@ -22,6 +22,9 @@ long MayBlockWith(const Call& call, const Outputs& outputs);
 // On a helper, while other threads run. `wait` is kDisk, or kCall if a signal may interrupt it.
 long Offload(const Call& call, Wait wait, const Outputs& outputs);
 
+// For a call that is made elsewhere, and will have this result.
+long JournalResult(const Call& call, long result);
+
 template <typename... Values>
 long Kernel(int number, Values... values) {
   return Pass(MakeCall(number, values...));

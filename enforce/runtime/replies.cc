@@ -7,11 +7,12 @@
 #include "enforce/runtime/files.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
+#include "enforce/runtime/sender.h"
 
 namespace samerun::agent {
 namespace {
 
-constexpr std::uint64_t kLargestReply = 4096;
+constexpr std::uint64_t kMostBytesHeld = 32 * 1024UL;
 // What the kernel charges for a small packet beyond its bytes. TCP merges those that queue up.
 constexpr std::int64_t kTcpOverhead = 64;
 constexpr std::int64_t kPacketOverhead = 1024;
@@ -19,16 +20,16 @@ constexpr std::uint64_t kWindowsWithoutHolding = 4096;
 
 struct Reply {
   int fd;
-  std::uint32_t size;
+  std::span<const char> bytes;
 };
 
-FixedVector<Reply, 32> replies;
-std::array<char, 32 * 1024UL> bytes;
+FixedVector<Reply, sender::kRemembered / 2> replies;
 std::uint64_t bytes_used;
 
 // A quarter of the send buffer if that is empty, or else nothing.
 std::int64_t FreshCredit(int fd) {
   return journal::Input(Tag::kValue, [fd] {
+    sender::Finish();
     int queued = 1;
     int capacity = 0;
     socklen_t size = sizeof capacity;
@@ -36,6 +37,22 @@ std::int64_t FreshCredit(int fd) {
     if (queued == 0) Raw(SYS_getsockopt, fd, SOL_SOCKET, SO_SNDBUF, &capacity, &size);
     return std::min(capacity / 4, 256 * 1024);
   });
+}
+
+// A replay checks each reply, as if it were sent now.
+void JournalReplies() {
+  for (Reply& reply : replies) {
+    while (Journaling() && !reply.bytes.empty()) {
+      const long size = std::ssize(reply.bytes);
+      const long sent =
+          JournalResult(MakeCall(SYS_sendto, reply.fd, reply.bytes.data(), size), size);
+      if (sent != -EAGAIN)
+        reply.bytes = reply.bytes.subspan(sent > 0 ? std::min(sent, size) : size);
+    }
+  }
+  replies.Truncate(0);
+  bytes_used = 0;
+  control.replies_waiting.store(false, std::memory_order_relaxed);
 }
 
 }  // namespace
@@ -51,49 +68,39 @@ long HoldReply(File& file, const Call& call, const Buffer& data) {
     --file.unheld_replies;
     return 0;
   }
-  if (file.shut || !file.stream_socket || size == 0 || size > kLargestReply ||
+  if (file.shut || !file.stream_socket || size == 0 || size > sender::kLargestReply ||
       ThisLane().borrowed || (file.ready & (POLLHUP | POLLERR | POLLRDHUP | POLLOUT)) != POLLOUT ||
       state.admissions < state.defer_replies_from) {
     return 0;
   }
   const bool again = std::ranges::count(replies, call.Int(0), &Reply::fd) > 0;
-  if (again || replies.full() || bytes_used + size > bytes.size()) FlushReplies();
+  if (again || replies.full() || bytes_used + size > kMostBytesHeld) ReleaseReplies();
   if (file.send_credit < 0) file.send_credit = FreshCredit(call.Int(0)) - cost;
   if (file.send_credit < 0) return 0;
-  std::uint64_t end = bytes_used;
+  const std::span<char> bytes = sender::Room();
+  std::uint64_t end = 0;
   bool readable = true;
   ForEachPiece(data, call, size, [&](std::uint64_t address, std::uint64_t piece) {
-    readable = readable && GuestPtr<char>(address).Load(&bytes[end], piece);
+    readable = readable && GuestPtr<char>(address).Load(bytes.data() + end, piece);
     end += piece;
   });
   if (!readable) return 0;
-  bytes_used = end;
-  replies.PushBack({call.Int(0), static_cast<std::uint32_t>(size)});
+  bytes_used += size;
+  replies.PushBack({call.Int(0), bytes.first(size)});
+  sender::Post(call.Int(0), size);
   control.replies_waiting.store(true, std::memory_order_relaxed);
   return static_cast<long>(size);
 }
 
-void FlushReplies() {
+void ReleaseReplies() {
   if (replies.empty()) return;
-  const char* next = bytes.data();
-  for (const Reply& reply : replies) {
-    const char* const end = next + reply.size;
-    // Only a kernel that is short of memory takes less than all. Any other error is the client's
-    // going away, which the guest learns from its next call.
-    while (next < end) {
-      const long sent =
-          Kernel(SYS_sendto, reply.fd, next, end - next, MSG_DONTWAIT | MSG_NOSIGNAL, 0, 0);
-      if (sent == -EAGAIN) {
-        const timespec moment = ToTimespec(kMillisecond);
-        if (!Replaying()) Raw(SYS_nanosleep, &moment, nullptr);
-      } else {
-        next = sent > 0 ? next + sent : end;
-      }
-    }
-  }
-  replies.Truncate(0);
-  bytes_used = 0;
-  control.replies_waiting.store(false, std::memory_order_relaxed);
+  JournalReplies();
+  sender::Release();
+}
+
+void FlushReplies() {
+  if (!replies.empty()) JournalReplies();
+  sender::Finish();
 }
 
 void NoteLongStep() {

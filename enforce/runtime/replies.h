@@ -1,5 +1,5 @@
-// Small replies are held back until the lane runs out of work, so that a woken client does not
-// take the core from the rest of the window. To the client that is a little network delay.
+// Small replies are held back until a helper sends them or the lane runs out of work, so that they
+// do not hold up the rest of the window. To the client that is a little network delay.
 #pragma once
 
 #include "enforce/runtime/agent.h"
@@ -13,6 +13,9 @@ inline constexpr std::uint32_t kUnheldAfterPieces = 16;
 // Copies the data of a send on a connection, and returns its length; or 0, and the caller sends it.
 // A reply is held only if the socket's buffer is known to have room for it.
 long HoldReply(File& file, const Call& call, const Buffer& data);
+// Ends the holding. The replies may still be on their way when it returns.
+void ReleaseReplies();
+// The same, and returns when they have gone out: before anything else may touch their sockets.
 void FlushReplies();
 // The guest computes for long between points: its replies should not wait for that.
 void NoteLongStep();

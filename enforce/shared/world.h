@@ -154,6 +154,8 @@ enum class Request : std::uint32_t {
   kSnapshot,      // (the SharedMappings): the guest can be saved now, or a replay be restored.
   kTimeline,      // (whether to unwind the running thread) -> that stack's id; empties the log.
   kFail,          // (address of text): the agent cannot go on; does not return.
+  kFrameRule,     // (address) -> its FrameRule.
+  kPatch,         // No thread is on another lane, so the sites that keep trapping can be patched.
 };
 
 // What the supervisor makes of a call that has put the lane to sleep. It moves to a helper.
@@ -269,6 +271,8 @@ struct Control {
   std::array<KnownFile, 4096> known_files;
   std::array<std::uint64_t, 4096> loaded_regions;
   JournalRing journal;
+  bool patches_wanted;        // No more threads should go away until kPatch has been asked.
+  std::uint64_t own_traffic;  // The last admission before which the guest sent as a client; or 0.
 };
 
 struct World {

@@ -40,7 +40,7 @@ Scan ScanEntries(std::span<pollfd> set) {
           static_cast<short>(EventsOf(*file, entry.fd) & (entry.events | POLLERR | POLLHUP));
     }
   }
-  if (asked > 0) FlushReplies();
+  if (asked > 0) ReleaseReplies();
   while (asked > 0 && Kernel(SYS_poll, for_kernel.data(), asked, 0) == -EINTR) {
   }
   asked = 0;

@@ -189,7 +189,8 @@ long AttemptOnStream(File& file, const Transfer& transfer) {
   } else if (file.kind == FileKind::kSignals) {
     return ReadSignals(file, transfer.call);
   } else {
-    FlushReplies();
+    // It may be another descriptor of a client's socket.
+    file.socket ? FlushReplies() : ReleaseReplies();
     result = Attempt(file, transfer);
     if (file.answers && !transfer.sends && result > 0 && (transfer.flags() & MSG_PEEK) == 0) {
       StartServing();
@@ -197,7 +198,10 @@ long AttemptOnStream(File& file, const Transfer& transfer) {
       NoteRequest(file, transfer, result);
     }
     state.files_changed = state.files_changed || result >= 0;
-    state.sockets_changed = state.sockets_changed || (result > 0 && transfer.sends && file.socket);
+    if (result > 0 && transfer.sends && file.socket) {
+      state.sockets_changed = true;
+      if (file.stream_socket) control.own_traffic = state.admissions + 1;
+    }
   }
   if (result >= 0 && !transfer.sends) AdoptPassedDescriptors(transfer.Control());
   return result;
@@ -298,7 +302,7 @@ long TransferAny(File& file, const Transfer& transfer) {
   const bool empty =
       transfer.data.size == Buffer::kResult && transfer.call[2] == 0 && transfer.flags_at == 0;
   if (is_stream && !transfer.positioned() && !empty) return TransferOnStream(transfer);
-  if (transfer.sends) FlushReplies();
+  if (transfer.sends) ReleaseReplies();
   return TransferOnFile(file, transfer);
 }
 
