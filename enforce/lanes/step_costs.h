@@ -1,5 +1,5 @@
-// How long steps take. A step is known by the sites that its thread has just passed: the last 16,
-// or failing that the last 4, or the last one.
+// How long steps take. A step is known by the last 8 sites that its thread has passed, each with
+// its callers; failing that by the last one with its callers, or by the last one alone.
 #pragma once
 
 #include <array>
@@ -17,19 +17,19 @@ class StepHistory {
  public:
   using Keys = std::array<std::uint64_t, 3>;  // From the shortest history to the longest.
 
-  constexpr void Push(std::uint64_t site_key) {
-    last_ = site_key;
-    four_ = four_ << 16 ^ site_key;
-    sixteen_ = sixteen_ << 4 ^ site_key;
+  constexpr void Push(std::uint64_t site_key, std::uint64_t callers) {
+    site_ = site_key;
+    callers_ = callers;
+    eight_ = eight_ << 8 ^ callers;
   }
   constexpr Keys keys() const {
-    return {Mix(1, last_) | 1, Mix(4, four_) | 1, Mix(16, sixteen_) | 1};
+    return {Mix(1, site_) | 1, Mix(2, callers_) | 1, Mix(8, eight_) | 1};
   }
 
  private:
-  std::uint64_t last_;
-  std::uint64_t four_;
-  std::uint64_t sixteen_;
+  std::uint64_t site_;
+  std::uint64_t callers_;
+  std::uint64_t eight_;
 };
 
 // All-zero memory is an empty table.
@@ -46,7 +46,8 @@ class StepCosts {
   };
 
   void Load(const StepCost& cost) {
-    if (Entry* entry = Claim(cost.key)) *entry = {cost.key, cost.nanoseconds, 1, true, {}};
+    if (Entry* entry = Claim(cost.key, kMaxStepCosts))
+      *entry = {cost.key, cost.nanoseconds, 1, true, {}};
   }
 
   // Nanoseconds; 0 for an unknown step.
@@ -64,7 +65,8 @@ class StepCosts {
   void Observe(const StepHistory::Keys& keys, std::uint64_t nanoseconds, const Site& exit) {
     bool was_long = nanoseconds >= kLongStep;
     for (const std::uint64_t key : keys) {
-      Entry* entry = Claim(key);
+      // The longest histories are the most numerous, and must leave room for the others.
+      Entry* entry = Claim(key, key == keys.back() ? kMaxStepCosts / 2 : kMaxStepCosts);
       if (entry == nullptr) return;
       was_long = was_long || entry->was_long;
       *entry = {key, entry->total + nanoseconds, entry->count + 1, was_long, exit};
@@ -84,9 +86,9 @@ class StepCosts {
     return slot;
   }
 
-  Entry* Claim(std::uint64_t key) {
+  Entry* Claim(std::uint64_t key, std::uint32_t limit) {
     Entry& entry = entries_[SlotOf(key)];
-    if (entry.key == 0 && size_ == kMaxStepCosts) return nullptr;
+    if (entry.key == 0 && size_ >= limit) return nullptr;
     size_ += entry.key == 0 ? 1 : 0;
     return &entry;
   }

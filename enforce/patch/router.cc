@@ -63,13 +63,15 @@ bool Patcher::Router::Choose() {
   patcher_.Release(memory_, site_);
   bool planted = false;
   bool traps_by_itself = true;
+  bool wants_jump = false;
   for (const auto& [kind, stub] : site_.stubs) {
     planted = planted || stub.planted;
+    wants_jump = wants_jump || (stub.planted && !stub.request.trap_only);
     if (stub.planted && kind != SiteKind::kSyscall) traps_by_itself = false;
   }
   if (!planted) return false;
   bool jumps = false;
-  if (FindListing()) {
+  if (wants_jump && FindListing()) {
     if (traps_by_itself) {
       return LeadIn(index_, Windows::kOneInstruction) || Hop() || LeadIn(index_, Windows::kAny);
     }

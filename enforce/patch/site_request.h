@@ -22,6 +22,8 @@ struct SiteRequest {
   std::uint32_t tag = 0;
   std::array<std::uint64_t, 2> detail{};
   std::vector<Witness> witnesses{};
+  // A trap is far quicker to plant than a jump, so it suits a site that may never be reached.
+  bool trap_only = false;
   friend bool operator==(const SiteRequest&, const SiteRequest&) = default;
 };
 

@@ -7,6 +7,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/x86_64/callers.h"
 
 namespace samerun::agent {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::int64_t kOverrunFactor = 8;
 constexpr std::int64_t kOverrun = kSecond;
 constexpr std::int64_t kOverrunWithClients = 20 * kMillisecond;
 constexpr std::int64_t kOverrunWithSignal = 50 * kMillisecond;
+
+// On the first lane, the watchdog would take a much longer step for a stuck thread.
+constexpr std::int64_t kLongestInPlace = kMillisecond;
 
 // The step that this lane is timing.
 std::uint64_t step_started;
@@ -58,31 +62,41 @@ void BeginStep(Thread& self, Frame& frame, const SiteDescriptor& site) {
   step.exit = is_call ? frame.return_address() : is_access ? site.address + site.length : 0;
   step.call_stack_pointer = is_call ? frame.stack_pointer() : 0;
   step.time = 0;
-  step.history.Push(KeyOf({SiteAt(is_call ? step.exit : site.address), Operation::kEnd}));
+  const std::uint64_t key = KeyOf({SiteAt(is_call ? step.exit : site.address), Operation::kEnd});
+  step.history.Push(key, state.last_thread_id > 1 ? DigestOfCallers(frame, site) : key);
+}
+
+// Whether the first lane would only wait for this step: no other thread could start one meanwhile.
+bool NothingToOverlap(std::int64_t cost) {
+  const Thread* next = NextToRejoin();
+  return !state.real_time && cost < kLongestInPlace &&
+         (state.runnable.empty() || state.away.size() >= state.lanes) &&
+         (next == nullptr || LogicalNow() + cost < next->due);
 }
 
 // Returns when the thread has rejoined, with `frame` at the site that it reached.
 void Leave(std::int64_t cost) {
   Thread& self = Self();
   while (state.away.size() >= state.lanes) Block(Wait::kLane, &state.awaiting_lane);
-  FlushReplies();
+  ReleaseReplies();
   self.due = LogicalNow() + cost;
   self.real_due = LiveClock(CLOCK_MONOTONIC) + kOverrunFactor * cost;
   ++state.long_steps;
-  ++control.threads_away;
-  self.step.away = true;
-  Helper* helper = StartOnHelper(PrepareStepElsewhere, RunStepElsewhere);
+  if (control.patches_wanted && control.threads_away == 0) Ask(Request::kPatch);
+  // A step with no helper runs on the first lane, when its thread rejoins.
+  control.helper_done[state.current_slot] = true;
+  Helper* helper =
+      control.patches_wanted ? nullptr : StartOnHelper(PrepareStepElsewhere, RunStepElsewhere);
+  self.step.away = helper != nullptr;
+  if (self.step.away) ++control.threads_away;
   // Threads rejoin by logical time, and then in the order in which they left.
   Thread* later = state.away.front();
   while (later != nullptr && later->due <= self.due) later = later->in_queue.next;
   state.away.InsertBefore(later, self);
   self.queue = &state.away;
   Block(Wait::kLane);
-  if (helper == nullptr) {
-    MarkRecalled(ThisFrame());
-  } else {
-    FinishOnHelper(*helper, TakeStepBack);
-  }
+  if (helper == nullptr) return MarkRecalled(ThisFrame());
+  FinishOnHelper(*helper, TakeStepBack);
   --control.threads_away;
   self.step.away = false;
 }
@@ -115,6 +129,10 @@ void OnSiteWithLanes(Frame& frame) {
       break;
     const std::uint64_t cost = control.costs.Predict(self.step.history.keys());
     if (cost < kLongStep) break;
+    if (NothingToOverlap(static_cast<std::int64_t>(cost))) {
+      state.logical_offset += static_cast<std::int64_t>(cost);
+      break;
+    }
     Leave(static_cast<std::int64_t>(cost));
   }
   if (!control.lane_learning.active) return;

@@ -62,10 +62,8 @@ Thread* NewThread(Process& process) {
 void RemoveThread(Thread& thread) {
   state.matcher.EndRequest(thread.cursor);
   DiscardSignals(*thread.process, &thread, ~SignalSet{0});
-  if (thread.step.away) {
-    --control.threads_away;
-    WakeAll(state.awaiting_lane);
-  }
+  if (thread.step.away) --control.threads_away;
+  if (thread.wait == Wait::kLane) WakeAll(state.awaiting_lane);
   Unschedule(thread);
   thread.process->threads.Remove(thread);
   state.threads.Free(thread);

@@ -77,10 +77,23 @@ TEST(StoredOrder, IsAbandonedWhenTheStepIsAnother) {
   EXPECT_FALSE(order->completed());
 }
 
+TEST(StepCosts, TellsTheCallersOfOneSiteApart) {
+  const auto called_by = [](std::uint64_t caller) {
+    StepHistory history{};
+    history.Push(Mix(0, 9), Mix(caller, 9));
+    return history.keys();
+  };
+  const auto costs = std::make_unique<StepCosts>();
+  costs->Observe(called_by(1), 900'000, {});
+  costs->Observe(called_by(2), 1'000, {});
+  EXPECT_EQ(costs->Predict(called_by(1)), 900'000);
+  EXPECT_EQ(costs->Predict(called_by(2)), 1'000);
+}
+
 TEST(StepCosts, TellsStepsApartByTheSitesBeforeThem) {
   const auto after = [](std::initializer_list<std::uint64_t> sites) {
     StepHistory history{};
-    for (const std::uint64_t site : sites) history.Push(Mix(0, site));
+    for (const std::uint64_t site : sites) history.Push(Mix(0, site), Mix(1, site));
     return history.keys();
   };
   const auto costs = std::make_unique<StepCosts>();

@@ -19,6 +19,11 @@ class CostingReplay : public ReplaySession {
     return sites;
   }
 
+  std::uint64_t Serve(Tracee& tracee, Request request, const RequestArguments& arguments) override {
+    return request == Request::kFrameRule ? planner.FrameRuleAt(tracee, arguments[0])
+                                          : ReplaySession::Serve(tracee, request, arguments);
+  }
+
   LanePlanner planner{world()};
 };
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "enforce/patch/x86_64/lock_scan.h"
@@ -57,18 +58,24 @@ std::vector<SiteRequest> LanePlanner::SitesIn(const MappedModule& mapping) {
   std::vector<SiteRequest> requests;
   if (world_.state.lanes < 2 && !world_.control.lane_learning.active) return requests;
   const Module& module = *mapping.module;
-  const auto add = [&](const Site& site, SiteKind kind) {
+  const auto add = [&](const Site& site, SiteKind kind, bool trap_only = false) {
     const std::uint64_t address = mapping.bias + site.offset;
     if (site.module == module.id() && address >= mapping.start && address < mapping.end) {
-      requests.push_back({address, kind});
+      requests.push_back({.address = address, .kind = kind, .trap_only = trap_only});
     }
   };
-  // The C library's own locks, as in malloc and stdio, must take turns too. And no syscall can be
-  // patched later, while a thread is on another lane.
+  // The C library's own locks, as in malloc and stdio, must take turns too. Few of them are ever
+  // reached, so they get jumps only then. But a trap would count in a step that is being measured,
+  // and would take the room of an exit beside it.
   if (std::ranges::count(module.Sites(), SiteKind::kSyncCall, &FoundSite::kind) > 0) {
-    const auto [sites, is_new] = library_sites_.try_emplace(module.id());
-    if (is_new) sites->second = FindAtomicsAndSyscalls(module);
-    for (const FoundSite& site : sites->second) add({module.id(), site.offset}, site.kind);
+    const auto [atomics, is_new] = library_atomics_.try_emplace(module.id());
+    if (is_new) atomics->second = FindAtomics(module);
+    for (const std::uint64_t offset : atomics->second) {
+      const auto exit = std::ranges::upper_bound(plan_.exits, Site{module.id(), offset});
+      const bool alone =
+          exit == plan_.exits.end() || Site{module.id(), offset + kMaxInstructionSize} < *exit;
+      add({module.id(), offset}, SiteKind::kAtomic, alone && !world_.control.lane_learning.active);
+    }
   }
   // A replay must not pass points that its recording did not.
   const bool replaying = world_.control.mode == Mode::kReplay;
@@ -76,6 +83,14 @@ std::vector<SiteRequest> LanePlanner::SitesIn(const MappedModule& mapping) {
     add(site, replaying ? SiteKind::kAtomic : SiteKind::kAccess);
   for (const Site& site : plan_.exits) add(site, SiteKind::kExit);
   return requests;
+}
+
+std::uint64_t LanePlanner::FrameRuleAt(const Tracee& tracee, std::uint64_t address) {
+  const MappedModule* mapping = tracee.patcher().ModuleAt(address);
+  if (mapping == nullptr) return 0;
+  std::unique_ptr<FrameRules>& rules = frame_rules_[mapping->module->id()];
+  if (!rules) rules = std::make_unique<FrameRules>(mapping->module);
+  return std::bit_cast<std::uint64_t>(rules->At(address - mapping->bias));
 }
 
 std::optional<LanePlan> LanePlanner::Learned() const {

@@ -9,6 +9,7 @@
 
 #include "enforce/shared/world.h"
 #include "schedstore/format/book.h"
+#include "supervisor/stacks/frame_rules.h"
 #include "supervisor/trace/session.h"
 
 namespace samerun {
@@ -29,13 +30,16 @@ class LanePlanner {
   void Learn(std::vector<Site> ordered, bool checked);
 
   std::vector<SiteRequest> SitesIn(const MappedModule& mapping);
+  // Answers Request::kFrameRule.
+  std::uint64_t FrameRuleAt(const Tracee& tracee, std::uint64_t address);
   // Once the guest has ended, if this run was learning.
   std::optional<LanePlan> Learned() const;
 
  private:
   World& world_;
   LanePlan plan_;
-  std::map<ModuleId, std::vector<FoundSite>> library_sites_;
+  std::map<ModuleId, std::vector<std::uint64_t>> library_atomics_;
+  std::map<ModuleId, std::unique_ptr<FrameRules>> frame_rules_;
 };
 
 }  // namespace samerun

@@ -169,6 +169,8 @@ std::uint64_t LiveSession::Serve(Tracee& tracee, Request request,
     case Request::kSnapshot:
       if (flight_) flight_->TakeSnapshot({arguments[0]});
       return 0;
+    case Request::kFrameRule:
+      return lanes_.FrameRuleAt(tracee, arguments[0]);
     case Request::kRefused:
       if (refused_calls_.insert(arguments[0]).second) {
         Say(SyscallName(static_cast<int>(arguments[0])) +

@@ -12,11 +12,6 @@
 namespace samerun {
 namespace {
 
-Elf* OpenElf(std::span<const std::byte> bytes) {
-  elf_version(EV_CURRENT);
-  return elf_memory(const_cast<char*>(reinterpret_cast<const char*>(bytes.data())), bytes.size());
-}
-
 bool HasCompressedSection(Elf* elf) {
   std::size_t names = 0;
   if (elf_getshdrstrndx(elf, &names) != 0) return false;
@@ -63,6 +58,11 @@ std::vector<Dwarf_Die> InlinedCalls(Dwarf_Die scope, std::uint64_t offset) {
 }
 
 }  // namespace
+
+Elf* OpenElf(std::span<const std::byte> bytes) {
+  elf_version(EV_CURRENT);
+  return elf_memory(const_cast<char*>(reinterpret_cast<const char*>(bytes.data())), bytes.size());
+}
 
 DebugFile::DebugFile(std::span<const std::byte> bytes) {
   elf_.reset(OpenElf(bytes));

@@ -21,6 +21,9 @@ struct SourcePlace {
   int line = 0;
 };
 
+// `bytes` must outlive the result, which is null if they are no ELF file.
+Elf* OpenElf(std::span<const std::byte> bytes);
+
 class DebugFile {
  public:
   struct Symbol {

@@ -22,6 +22,7 @@ namespace {
 constexpr int kSeccompTrap = 1;  // The si_code.
 // Each try catches one more way into a syscall.
 constexpr int kPlantsPerSyscall = 4;
+constexpr std::uint64_t kTrapsBeforeClearingLanes = 256;
 constexpr std::int64_t kShortestTimerPeriod = 80'000;
 
 sigset_t ChildSignal() {
@@ -50,6 +51,13 @@ void JumpTo(const Tracee& tracee, Registers& registers, std::uint64_t trampoline
   registers.set_result(registers.number());
   registers.set_pc(trampoline);
   registers.Apply(tracee);
+}
+
+void ApplyWantedPatches(Tracee& tracee) {
+  for (const auto& [address, kind] : std::exchange(tracee.wanted_patches, {})) {
+    if (kind == SiteKind::kSyscall) ++tracee.syscall_traps[address];
+    tracee.patcher().Plant(tracee, {address, kind});
+  }
 }
 
 }  // namespace
@@ -251,6 +259,7 @@ void Supervisor::OnExec(Tracee& tracee) {
   tracee.AttachMemory(std::make_shared<Patcher>());
   tracee.patcher().AddArena(kFarArena, kArenaSize);
   tracee.syscall_traps.clear();
+  tracee.wanted_patches.clear();
   DescribeBootImage(tracee, world_.control,
                     [this](const std::string& source, const std::string& path) {
                       return session_->IdentifyFile(source, path);
@@ -321,6 +330,17 @@ int Supervisor::OnSignal(Tracee& tracee, const siginfo_t& info) {
   return 0;
 }
 
+// Code cannot be changed while another lane runs it. Clearing the lanes costs them a step each, so
+// it waits until the traps have cost about as much.
+void Supervisor::PatchSoon(Tracee& tracee, std::uint64_t address, SiteKind kind) {
+  tracee.wanted_patches[address] = kind;
+  if (world_.control.threads_away == 0) {
+    ApplyWantedPatches(tracee);
+  } else if (++unpatched_traps_ % kTrapsBeforeClearingLanes == 0) {
+    world_.control.patches_wanted = true;
+  }
+}
+
 void Supervisor::OnSyscallTrap(Tracee& tracee) {
   Registers registers(tracee);
   const std::uint64_t address = registers.pc() - kSyscallLength;
@@ -334,9 +354,8 @@ void Supervisor::OnSyscallTrap(Tracee& tracee) {
   }
   Patcher& patcher = tracee.patcher();
   const bool in_module = patcher.ModuleAt(address) != nullptr;
-  if (in_module && world_.control.threads_away == 0 &&
-      ++tracee.syscall_traps[address] <= kPlantsPerSyscall) {
-    patcher.Plant(tracee, {address, SiteKind::kSyscall});
+  if (in_module && tracee.syscall_traps[address] < kPlantsPerSyscall) {
+    PatchSoon(tracee, address, SiteKind::kSyscall);
   }
   const auto planted = in_module ? patcher.TrampolineAt(address) : std::nullopt;
   JumpTo(tracee, registers,
@@ -354,6 +373,9 @@ bool Supervisor::OnBreakpoint(Tracee& tracee) {
     registers.set_result(result);
     registers.Apply(tracee);
     return true;
+  }
+  for (const SiteRequest& site : tracee.patcher().SitesAt(address)) {
+    if (site.trap_only) PatchSoon(tracee, address, site.kind);
   }
   const std::optional<std::uint64_t> trampoline = tracee.patcher().TrampolineAt(address);
   if (trampoline) JumpTo(tracee, registers, *trampoline);
@@ -439,6 +461,12 @@ std::uint64_t Supervisor::Serve(Tracee& tracee, Request request,
     case Request::kCodeUnmapped:
       tracee.patcher().RemoveRange(arguments[0], arguments[1]);
       tracee.syscall_traps.clear();
+      tracee.wanted_patches.clear();
+      return 0;
+    case Request::kPatch:
+      // The other processes wait for the turn, inside the agent.
+      for (const auto& [pid, other] : tracees_) ApplyWantedPatches(*other);
+      world_.control.patches_wanted = false;
       return 0;
     case Request::kFail:
       throw std::runtime_error(Printable(tracee.ReadText(arguments[0])));

@@ -66,6 +66,7 @@ class Supervisor {
   void OnExec(Tracee& tracee);
   void OnFork(Tracee& parent);
   void OnDeath(Tracee& tracee, int status);
+  void PatchSoon(Tracee& tracee, std::uint64_t address, SiteKind kind);
   void OnSyscallTrap(Tracee& tracee);
   bool OnBreakpoint(Tracee& tracee);
   // Returns the signal to deliver, or 0.
@@ -84,6 +85,7 @@ class Supervisor {
   std::map<std::uint32_t, Tracee*> by_slot_;
   std::map<pid_t, int> early_stops_;  // Of children whose fork has not been reported yet.
   std::uint64_t stops_ = 0;
+  std::uint64_t unpatched_traps_ = 0;
   bool aborted_ = false;
   bool held_ = false;
 };

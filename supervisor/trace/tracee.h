@@ -99,7 +99,8 @@ class Tracee final : public CodeMemory {
   std::uint64_t held_signals = 0;
   std::int64_t last_timer_signal = 0;
   std::optional<int> pending_status;
-  std::map<std::uint64_t, int> syscall_traps;  // How often each address has trapped.
+  std::map<std::uint64_t, int> syscall_traps;        // How often each address has trapped.
+  std::map<std::uint64_t, SiteKind> wanted_patches;  // Sites that have trapped, and await a jump.
   std::set<pid_t> children;  // The agent tells it of their deaths, so the kernel must not.
 
  private:

@@ -7,6 +7,7 @@
 namespace samerun {
 namespace {
 
+constexpr std::uint64_t kShortestSweep = 24;
 constexpr std::uint64_t kShortSweep = 40;
 constexpr std::uint64_t kLongSweep = 384;
 // About 60 instructions: random bytes all but never decode as plausible code for so long.
@@ -240,6 +241,24 @@ std::optional<Instruction> CodeMap::InstructionWithOpcodeAt(std::uint64_t offset
   const Instruction* found = listing->Covering(offset);
   if (found == nullptr || found->address + found->prefixes != offset) return std::nullopt;
   return *found;
+}
+
+std::optional<Instruction> CodeMap::CompiledInstructionWithOpcodeAt(std::uint64_t offset) const {
+  const Region* region = RegionAt(offset);
+  if (region == nullptr) return std::nullopt;
+  for (const std::uint64_t distance : {kShortestSweep, kShortSweep, 3 * kShortSweep}) {
+    bool possible = false;
+    for (Sweep sweep(*region, region->start, offset, distance); sweep.Before(offset);) {
+      const bool certain = sweep.settled();
+      const auto instruction = sweep.Step();
+      if (!instruction || instruction->address + instruction->prefixes != offset) continue;
+      possible = true;
+      const auto function = certain ? frames_.AtOrBefore(offset) : std::nullopt;
+      if (function && offset < function->end) return instruction;
+    }
+    if (!possible) return std::nullopt;
+  }
+  return InstructionWithOpcodeAt(offset);
 }
 
 bool CodeMap::EnteredFromOutside(const Listing& function, Range range) const {

@@ -47,6 +47,9 @@ class CodeMap {
   // The real instruction, if any, whose opcode is at `offset`.
   std::optional<Instruction> InstructionWithOpcodeAt(std::uint64_t offset) const;
 
+  // The same, sooner, for code that has no data inside of its functions.
+  std::optional<Instruction> CompiledInstructionWithOpcodeAt(std::uint64_t offset) const;
+
   // Whether another function may call or jump to a place in `range`, which is part of `function`.
   bool EnteredFromOutside(const Listing& function, Range range) const;
 

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "enforce/patch/module.h"
 
 namespace samerun {
 
-// Every locked instruction, as kAtomic, and every syscall. It is too slow for large programs, and
-// is meant for a C library.
-std::vector<FoundSite> FindAtomicsAndSyscalls(const Module& module);
+// The offsets of all locked instructions, in order. It is too slow for large programs, and is meant
+// for a C library.
+std::vector<std::uint64_t> FindAtomics(const Module& module);
 
 }  // namespace samerun

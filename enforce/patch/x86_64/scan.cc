@@ -57,6 +57,15 @@ std::vector<std::uint64_t> FindSiteOpcodes(const Region& code) {
   return opcodes;
 }
 
+std::vector<std::size_t> FindLockBytes(const Region& code) {
+  std::vector<std::size_t> indexes;
+  Scan(
+      code.bytes,
+      [](Block a, Block b, Block) { return (b == 0xf0) | (((b & 0xfe) == 0x86) & (a != 0x0f)); },
+      [&](std::size_t index) { indexes.push_back(index + 1); });
+  return indexes;
+}
+
 std::vector<bool> FindFarTargets(std::span<const Region> code, const Region& into) {
   std::vector<bool> targets(into.bytes.size());
   for (const Region& region : code) {
