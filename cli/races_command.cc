@@ -24,7 +24,7 @@ constexpr std::size_t kLargestSuppressions = 1 << 20;
 
 struct Arguments {
   std::string recording, store, suppressions;
-  bool json = false, sarif = false, summary = false;
+  bool json = false, sarif = false, summary = false, sample = false;
 };
 
 int CheckRecording(const Arguments& arguments) {
@@ -39,7 +39,8 @@ int CheckRecording(const Arguments& arguments) {
   std::signal(SIGXFSZ, SIG_IGN);
   std::optional<Store> store;
   if (!arguments.store.empty()) store.emplace(arguments.store, Store::Access::kReadWrite);
-  const Findings findings = CheckForRaces(arguments.recording);
+  const Findings findings =
+      CheckForRaces(arguments.recording, arguments.sample ? Windows::kSamples : Windows::kAll);
   // A race that is not reported must still be ordered.
   if (store) {
     const Book checked = CheckedBook(arguments.recording, findings);
@@ -73,6 +74,8 @@ void Declare(Command& command) {
                  "Add the races to this store, so that runs order them");
   command.Option("--suppressions", arguments->suppressions,
                  "A file of race:PATTERN lines, for races that need no report");
+  command.Flag("--sample", arguments->sample,
+               "For a server, check only a few windows of each path");
   command.Flag("--json", arguments->json, "Print JSON");
   command.Flag("--sarif", arguments->sarif, "Print SARIF 2.1.0");
   command.Flag("--summary", arguments->summary, "Print only the counts, to stderr");
@@ -88,7 +91,7 @@ void CheckAfterRecording(const std::string& recording, const std::string& store,
   const std::string store_option = "--store=" + store;
   const pid_t child = fork();
   if (child == 0) {
-    execl("/proc/self/exe", "samerun", "races", quiet ? "--json" : "--summary",
+    execl("/proc/self/exe", "samerun", "races", "--sample", quiet ? "--json" : "--summary",
           store_option.c_str(), "--", recording.c_str(), nullptr);
     _exit(kOwnFailureStatus);
   }

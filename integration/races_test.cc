@@ -94,6 +94,25 @@ TEST(Races, RecordStoresThemUnlessToldNotTo) {
   EXPECT_GT(stored().Number("/books/0/contended_atomics"), 0);
 }
 
+TEST(Races, SamplesOfAServerIncludeItsRareRequests) {
+  const Workspace space;
+  const std::string port = std::to_string(FreePort());
+  const Process server =
+      space.Start(UnderRecord("a.rec", {"--store", "s.db"}) + Guest("rare_race", {"serve", port}));
+  ASSERT_TRUE(server.WaitForOutput("ready"));
+  RunNatively(
+      {"bash", "-c",
+       "exec 3<>/dev/tcp/127.0.0.1/" + port +
+           "; for i in {1..3000}; do ((i == 2000)) && r=r || r=u; printf $r >&3; read -u 3; done"});
+  const Outcome recorded = server.Wait();
+  EXPECT_TRUE(Succeeded(recorded));
+  const Outcome whole = space.Samerun({"races", "a.rec", "--json"});
+  EXPECT_TRUE(
+      Contains(Json(whole.out).String("/races/0/accesses/0/stack/0/function"), "CountRarity"));
+  EXPECT_EQ(space.Samerun({"races", "a.rec", "--json", "--sample"}).out, whole.out);
+  EXPECT_TRUE(Contains(recorded.err, std::to_string(Json(whole.out).Size("races")) + " data race"));
+}
+
 // Page traps and probes must not show through signals, faults, forks, execs or forced stops.
 TEST(Races, ChecksLeaveAReplayExact) {
   const Workspace space;

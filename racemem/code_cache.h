@@ -24,6 +24,8 @@ struct ProbeOptions {
   // Otherwise an instruction that reads the same address again, with no synchronization or switch
   // of threads between, is reported once.
   bool every_read = false;
+  // In order, the windows from which on accesses are not reported, and then again are.
+  std::vector<std::uint64_t> sample_edges{};
 };
 
 // A thread's registers, in the order of the encoding.

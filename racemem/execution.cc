@@ -73,6 +73,14 @@ void Execution::SetModules(std::span<const MappedModule> modules) {
   space().range_probes.clear();
 }
 
+void Execution::SetSkipping(bool skipping) {
+  if (!std::exchange(skipping_, skipping) || skipping) return;
+  OrderAfterAll();
+  for (const auto& [id, other] : threads_) {
+    if (id != thread()) listener_.OnOrder(thread(), id, now_);
+  }
+}
+
 void Execution::Consume(std::span<const TraceRecord> records) {
   for (std::size_t i = 0; i < records.size();) {
     const TraceRecord& record = records[i];

@@ -79,6 +79,10 @@ class Execution {
   // The running process has mapped this code.
   void SetModules(std::span<const MappedModule> modules);
 
+  // While it is skipping, accesses are dropped. All that came before is ordered before what
+  // follows.
+  void SetSkipping(bool skipping);
+
   // These are about the thread that ran last, as of the event that the listener is being told of.
   Instant now() const { return now_; }
   ThreadId thread() const { return thread_->id; }
@@ -134,7 +138,9 @@ class Execution {
 
   ThreadState& StateOf(ThreadId id);
   Space& space() const { return *thread_->space; }
-  bool Counts() const { return threads_.size() > 1 && !thread_->borrowed && !thread_->unsettled; }
+  bool Counts() const {
+    return threads_.size() > 1 && !skipping_ && !thread_->borrowed && !thread_->unsettled;
+  }
   Location NewBase();
   Location Locate(std::uint64_t address) const;
 
@@ -142,6 +148,7 @@ class Execution {
   Listener& listener_;
   const std::vector<bool>* shared_pages_;
   Instant now_ = 0;
+  bool skipping_ = false;
   std::unordered_map<ThreadId, ThreadState> threads_;
   ThreadState* thread_;
   std::uint64_t bases_ = 0;

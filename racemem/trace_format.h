@@ -21,6 +21,7 @@ enum class ObserverRequest : std::uint8_t {
   kNewCache,     // The process has a new address space, with an empty code cache.
   kCodeChanged,  // (start, end)
   kDrain,        // The trace is full.
+  kSample,       // -> the next window in which to ask, times two, plus whether to probe until then.
 };
 
 struct PageRange {

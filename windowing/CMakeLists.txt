@@ -1,2 +1,2 @@
 samerun_library(windowing SOURCES *.cc)
-samerun_agent_library(windowing_agent *.cc)
+samerun_agent_library(windowing_agent matcher.cc)

@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <memory>
 #include <random>
 #include <string_view>
+
+#include "windowing/samples.h"
 
 namespace samerun {
 namespace {
@@ -102,6 +105,23 @@ TEST(Matcher, AFrozenRestartReusesEveryPathThatWasSeenAndLearnsNone) {
   EXPECT_FALSE(next.Serve("same", "z"));
   EXPECT_FALSE(next.Serve("same", "z"));
   EXPECT_EQ(next.matcher->trie().size(), server.matcher->trie().size());
+}
+
+TEST(Samples, CoverEveryFirstUseOfAPathAndLittleElse) {
+  constexpr std::uint64_t kWindows = 100'000;
+  Server server;
+  for (std::uint64_t window = 1; window <= kWindows; ++window) {
+    server.Serve("same", window == 77'777 ? "rare" : "usual");
+  }
+  const std::vector<std::uint64_t> edges = SampleEdges(*server.matcher, kWindows);
+  const auto sampled = [&edges](std::uint64_t window) {
+    return (std::ranges::upper_bound(edges, window) - edges.begin()) % 2 == 0;
+  };
+  for (const std::uint64_t window : {1, 77'777, 100'000}) EXPECT_TRUE(sampled(window)) << window;
+  std::uint64_t count = 0;
+  for (std::uint64_t window = 1; window <= kWindows; ++window) count += sampled(window) ? 1 : 0;
+  EXPECT_LT(count, kWindows / 100);
+  EXPECT_TRUE(SampleEdges(*std::make_unique<Matcher>(), kWindows).empty()) << "with no clients";
 }
 
 TEST(Matcher, AFullTrieOnlyMisses) {

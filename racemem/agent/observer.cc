@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "enforce/runtime/mappings.h"
 #include "racemem/agent/notes.h"
@@ -13,6 +14,9 @@ namespace samerun::agent {
 namespace {
 
 std::uint32_t cache_slot;  // Of the process that made the code cache.
+
+std::uint64_t next_sample_change;
+bool skipping;
 
 bool Probing() { return control.observing == Observing::kAccesses; }
 
@@ -28,9 +32,22 @@ void MapCache() {
   cache_slot = ThisLane().process_slot;
 }
 
+// In a window that is no sample, the probes find that no page is shared.
+void FollowSamples() {
+  const std::uint64_t answer = Ask(Request::kObserve, ObserverRequest::kSample);
+  next_sample_change = answer / 2;
+  const bool skip = answer % 2 == 0;
+  if (std::exchange(skipping, skip) == skip) return;
+  const std::uint64_t start = PageCeiling(kSharedPages);
+  Raw(SYS_mmap, start, PageFloor(kSharedPages + kPageTableSize) - start, PROT_READ,
+      MAP_FIXED | (skip ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED), OwnFd(kWorldFd),
+      start - kWorldAddress);
+}
+
 // A thread never keeps an address in the code cache, since its code may be replaced meanwhile.
 void ResumeInCache(Frame& frame) {
   notes::OnResume();
+  if (state.admissions >= next_sample_change) FollowSamples();
   const bool at_site = InCache(frame.resume);
   notes::Cache().target = at_site ? PastSite(frame.site->address, frame.site->kind) : frame.resume;
   frame.resume = kCacheEntry;

@@ -110,10 +110,12 @@ class Describer final : public Listener {
 
 }  // namespace
 
-Findings CheckForRaces(const std::string& recording) {
-  const std::vector<bool> shared_pages = FindSharedPages(recording);
+Findings CheckForRaces(const std::string& recording, Windows windows) {
+  ProbeOptions options;
+  const std::vector<bool> shared_pages =
+      FindSharedPages(recording, windows == Windows::kSamples ? &options.sample_edges : nullptr);
   if (shared_pages.empty()) return {};
-  const ProbeOptions options{&shared_pages};
+  options.shared_pages = &shared_pages;
   Probes probes;
   std::optional<TraceSession> session;
   Detector detector([&session](std::uint64_t at) { return session->execution().PlaceOf(at); });

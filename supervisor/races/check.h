@@ -44,9 +44,11 @@ struct Findings {
   std::vector<Site> contended_atomics;
 };
 
+enum class Windows : std::uint8_t { kAll, kSamples };
+
 // Takes up to three replays: under page traps, with probes, and to each race for its stacks.
 // Throws UserError if the recording cannot be replayed.
-Findings CheckForRaces(const std::string& recording);
+Findings CheckForRaces(const std::string& recording, Windows windows = Windows::kAll);
 
 // The recording's schedules, marked as checked, with what was found in them.
 Book CheckedBook(const std::string& recording, const Findings& findings);

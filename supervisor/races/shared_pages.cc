@@ -8,6 +8,7 @@
 
 #include "racemem/trace_format.h"
 #include "supervisor/replay/replay_session.h"
+#include "windowing/samples.h"
 
 namespace samerun {
 namespace {
@@ -20,6 +21,14 @@ class Survey final : public ReplaySession {
       : ReplaySession({.recording = recording, .show_output = false}) {
     world().control.observing = Observing::kPages;
     world().observation.use_keys = std::getenv("SAMERUN_NO_KEYS") == nullptr;
+    // It learns every path anew, to show in which window each is first taken.
+    Matcher& matcher = world().state.matcher;
+    if (matcher.trie().size() != 0) std::construct_at(&matcher);
+    matcher.Configure({});
+  }
+
+  std::vector<std::uint64_t> Samples() const {
+    return SampleEdges(world().state.matcher, world().state.admissions);
   }
 
   std::vector<bool> Result() const {
@@ -74,11 +83,13 @@ class Survey final : public ReplaySession {
 
 }  // namespace
 
-std::vector<bool> FindSharedPages(const std::string& recording) {
+std::vector<bool> FindSharedPages(const std::string& recording,
+                                  std::vector<std::uint64_t>* sample_edges) {
   Survey survey(recording);
   // Nobody saw the threads of a snapshot start, nor what they have shared.
   if (survey.origin()) return std::vector<bool>(kPageTableSize, true);
   survey.Run();
+  if (sample_edges != nullptr) *sample_edges = survey.Samples();
   return survey.Result();
 }
 

@@ -54,9 +54,20 @@ void TraceSession::StopAt(std::set<Instant> moments, Visitor visit) {
 }
 
 int TraceSession::Trace() {
-  const int status = Run();
-  Drain();
-  return status;
+  try {
+    const int status = Run();
+    Drain();
+    Settle();
+    return status;
+  } catch (...) {
+    background_.Drain();  // The listener may be destroyed first.
+    throw;
+  }
+}
+
+void TraceSession::Settle() {
+  background_.Drain();
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 // Leaves just so much room that the event of the next stop finds none.
@@ -64,7 +75,20 @@ void TraceSession::Drain() {
   Observation& observation = world().observation;
   const std::size_t end = std::clamp<std::size_t>(
       (observation.cursor - kTraceStart) / sizeof(TraceRecord), first_record_, kRecords);
-  execution_.Consume(std::span(observation.trace).first(end).subspan(first_record_));
+  const auto records = std::span(observation.trace).first(end).subspan(first_record_);
+  Settle();
+  if (!visit_) {
+    taken_.assign(records.begin(), records.end());
+    observation.cursor = kTraceStart;
+    return background_.Post([this] {
+      try {
+        execution_.Consume(taken_);
+      } catch (...) {
+        failure_ = std::current_exception();
+      }
+    });
+  }
+  execution_.Consume(records);
   const auto stop = stops_.lower_bound(execution_.now());
   first_record_ =
       stop == stops_.end() ? 0 : kRecords - std::min(kRecords, *stop - execution_.now());
@@ -73,7 +97,7 @@ void TraceSession::Drain() {
 
 void TraceSession::MakeRoom(const Tracee& tracee, const MachineState& thread) {
   Drain();
-  if (stops_.erase(execution_.now()) == 0) return;
+  if (!visit_ || stops_.erase(execution_.now()) == 0) return;
   visit_(tracee, Unwind(tracee, tracee.patcher().modules(), thread.registers, thread.pc));
   if (stops_.empty()) supervisor().Abort();
   Drain();
@@ -84,31 +108,39 @@ void TraceSession::Invalidate(Tracee& tracee, std::uint64_t start, std::uint64_t
   if (cache != caches_.end()) cache->second.Invalidate(tracee, start, end);
 }
 
-void TraceSession::Observe(Tracee& tracee, const RequestArguments& arguments) {
-  switch (static_cast<ObserverRequest>(arguments[0])) {
-    case ObserverRequest::kNewCache:
-      caches_.insert_or_assign(&tracee.patcher(),
-                               CodeCache(tracee, options_, Registers(tracee).lane().address));
-      Drain();
-      return execution_.SetModules(tracee.patcher().modules());
-    case ObserverRequest::kCodeChanged:
-      Drain();
-      execution_.SetModules(tracee.patcher().modules());
-      return Invalidate(tracee, arguments[1], arguments[2]);
-    default:
-      const Frame frame =
-          tracee.Load(TraceePtr<Frame>{ContextAddress(world().state.current_slot % kMaxThreads)})
-              .value_or(Frame{});
-      return MakeRoom(tracee, {frame.registers, frame.pc});
+std::uint64_t TraceSession::NextSample() {
+  const std::vector<std::uint64_t>& edges = options_.sample_edges;
+  const auto next = std::ranges::upper_bound(edges, world().state.admissions);
+  const bool skipping = (next - edges.begin()) % 2 != 0;
+  execution_.SetSkipping(skipping);
+  return (next != edges.end() ? *next : INT64_MAX) * 2 + (skipping ? 0 : 1);
+}
+
+std::uint64_t TraceSession::Observe(Tracee& tracee, const RequestArguments& arguments) {
+  const auto request = static_cast<ObserverRequest>(arguments[0]);
+  if (request == ObserverRequest::kDrain) {
+    const Frame frame =
+        tracee.Load(TraceePtr<Frame>{ContextAddress(world().state.current_slot % kMaxThreads)})
+            .value_or(Frame{});
+    MakeRoom(tracee, {frame.registers, frame.pc});
+    return 0;
   }
+  Drain();
+  Settle();
+  if (request == ObserverRequest::kSample) return NextSample();
+  execution_.SetModules(tracee.patcher().modules());
+  if (request == ObserverRequest::kCodeChanged) {
+    Invalidate(tracee, arguments[1], arguments[2]);
+  } else {
+    caches_.insert_or_assign(&tracee.patcher(),
+                             CodeCache(tracee, options_, Registers(tracee).lane().address));
+  }
+  return 0;
 }
 
 std::uint64_t TraceSession::Serve(Tracee& tracee, Request request,
                                   const RequestArguments& arguments) {
-  if (request == Request::kObserve) {
-    Observe(tracee, arguments);
-    return 0;
-  }
+  if (request == Request::kObserve) return Observe(tracee, arguments);
   const std::uint64_t result = ReplaySession::Serve(tracee, request, arguments);
   if (request == Request::kSeek || (request == Request::kArrived && result != 0)) {
     Invalidate(tracee, world().control.stop.pc, world().control.stop.pc + 1);
@@ -128,6 +160,7 @@ bool TraceSession::OnSignal(Tracee& tracee, const siginfo_t& info) {
     MakeRoom(tracee, cache.AtProbe(tracee, thread));
     CodeCache::RetryProbe(thread, world().observation.cursor);
   } else if (info.si_signo == SIGTRAP && cache.Wanted(tracee, thread.pc - kTrapLength)) {
+    Settle();  // Both add probes.
     cache.Supply(
         {tracee, tracee.patcher(), probes_}, thread.pc - kTrapLength,
         [&tracee](std::uint64_t target) { return IsCode(tracee, target); }, thread);

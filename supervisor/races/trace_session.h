@@ -1,6 +1,7 @@
 // Replays a recording with probes, and tells a listener of each access and synchronization.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "racemem/code_cache.h"
 #include "racemem/execution.h"
+#include "supervisor/live/background.h"
 #include "supervisor/replay/replay_session.h"
 
 namespace samerun {
@@ -38,8 +40,11 @@ class TraceSession final : public ReplaySession {
   void OnDeath(const Tracee& tracee, int status, bool orderly) override;
 
  private:
-  void Observe(Tracee& tracee, const RequestArguments& arguments);
+  std::uint64_t Observe(Tracee& tracee, const RequestArguments& arguments);
+  // Empties the trace. The listener may still be hearing of it on another core, until Settle().
   void Drain();
+  void Settle();
+  std::uint64_t NextSample();
   // For a thread whose next event does not fit into the trace.
   void MakeRoom(const Tracee& tracee, const MachineState& thread);
   void Invalidate(Tracee& tracee, std::uint64_t start, std::uint64_t end);
@@ -51,6 +56,9 @@ class TraceSession final : public ReplaySession {
   std::size_t first_record_ = 0;
   std::set<Instant> stops_;
   Visitor visit_;
+  std::vector<TraceRecord> taken_;
+  std::exception_ptr failure_;
+  Background background_;
 };
 
 }  // namespace samerun
