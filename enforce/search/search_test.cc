@@ -55,6 +55,7 @@ class Model {
   std::shared_ptr<Searcher> searcher = Zeroed<Searcher>();
   std::shared_ptr<Frontier> frontier = Zeroed<Frontier>();
   bool prunes = false;  // As if the steps commuted, so that the counts of steps were the state.
+  std::function<std::uint64_t(const std::string& order)> word = [](const auto&) { return 0; };
 
  private:
   bool Run(std::string& order, std::vector<Departure>& departures) {
@@ -66,7 +67,9 @@ class Model {
     for (;;) {
       Candidate from = queue.front();
       const auto index = static_cast<std::uint32_t>(from.id) - 1;
+      const std::uint64_t before = word(order);
       if (from.steps != 0) order += static_cast<char>('a' + index);
+      searcher->guide.NoteWord(before, word(order));
       state += Mix(index, from.steps);
       const bool ends = from.steps == lengths_[index];
       from = {from.id,
@@ -119,6 +122,20 @@ TEST(Sampler, UniformPutsALoneStepAnywhereAmongManyEquallyOften) {
   ASSERT_EQ(places.size(), 10);
   // The runs that serve as models are walks, which put it first half of the time.
   for (const auto& [place, count] : places) EXPECT_NEAR(count, 1000, 300) << place;
+}
+
+// Of 2.7 million orders, one fails. A word holds how much of that order a run has matched.
+TEST(Guide, LeadsThePortfolioToAnOrderThatSamplingMisses) {
+  static const std::string kRare = "abbabaaababbbaabbababaab";
+  const auto is_rare = [](const std::string& order) { return order == kRare; };
+  for (const Strategy strategy : {Strategy::kPortfolio, Strategy::kUniform}) {
+    Model model({12, 12}, strategy, is_rare);
+    model.word = [](const std::string& order) {
+      return kRare.starts_with(order) ? order.size() : 0;
+    };
+    model.Search(10000);
+    EXPECT_EQ(model.searcher->found, strategy == Strategy::kPortfolio);
+  }
 }
 
 TEST(Exhaustive, RunsEveryOrder) {

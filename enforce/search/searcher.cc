@@ -68,6 +68,7 @@ void Searcher::PlanSample() {
   const bool needs_model = task.strategy == Strategy::kUniform;
   sampler_.Plan(learning_ && (runs == 0 || needs_model) ? Strategy::kWalk : task.strategy,
                 random_.Next(), {seen_, length, task.targets});
+  if (guided()) guide.BeginRun(random_, !learning_ && !random_.OneIn(4));
   if (task.kind == Task::kSurvey) survey.PushBack({});
 }
 
@@ -136,6 +137,7 @@ void Searcher::NoteStep(const Candidate& step, bool alone) {
 }
 
 std::uint32_t Searcher::Sample(const Decision& decision, bool alone) {
+  if (guide.leading()) return guide.Lead(decision);
   if (decision.moment == Moment::kStep) {
     // The table cannot see what memcpy or the kernel touches, so some runs do without it.
     if (!MayConflict(decision.from, alone) && runs / kRunsPerModel % 8 != 0) return 0;
@@ -157,6 +159,7 @@ std::uint32_t Searcher::Choose(const Decision& decision, bool alone, std::uint64
   digest_ = Mix(digest_, chosen.key + static_cast<std::uint64_t>(chosen.id));
   if (Preempts(decision, choice)) ++preemptions_;
   noted_.Note(decision, choice);
+  if (guided()) guide.NoteChoice(decision, choice, random_);
   return choice;
 }
 
@@ -192,6 +195,7 @@ void Searcher::EndRun(const Ending& ending, std::span<const Departure> departure
                       Frontier& frontier) {
   running = false;
   ++runs;
+  guide.EndRun();
   NoteOrder(orders, digest_);
   if (learning_) length_ = std::min<std::uint64_t>(sampler_.decisions(), UINT32_MAX);
   if (task.kind == Task::kShrink) return JudgeShrunk(ending, departures);

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "enforce/search/frontier.h"
+#include "enforce/search/guide.h"
 #include "enforce/search/sampler.h"
 #include "enforce/search/script.h"
 #include "enforce/shared/containers.h"
@@ -100,7 +101,12 @@ class Searcher {
     return task.kind == Task::kSearch && task.strategy == Strategy::kExhaustive;
   }
 
+  bool guided() const {
+    return task.kind == Task::kSearch && task.strategy == Strategy::kPortfolio;
+  }
+
   Task task;
+  Guide guide;
   std::atomic<bool> running;
   std::atomic<bool> done;
   bool found;                       // `kept` holds what the task was after.

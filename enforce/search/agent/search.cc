@@ -13,6 +13,27 @@
 namespace samerun::agent::search {
 namespace {
 
+// The word that the last chosen step was about to use, and what it held.
+struct Watched {
+  GuestPtr<std::uint64_t> word{0};
+  std::uint64_t before = 0;
+};
+Watched watched;
+
+void TellWatchedWord(Guide& guide) {
+  std::uint64_t after = 0;
+  if (watched.word && watched.word.Load(after)) guide.NoteWord(watched.before, after);
+  watched = {};
+}
+
+void Watch(const Thread& chosen) {
+  const GuestPtr<std::uint64_t> word(chosen.location / 8 * 8);
+  if (chosen.last_operation == Operation::kAccess && chosen.process == &ThisProcess() && word &&
+      word.Load(watched.before)) {
+    watched.word = word;
+  }
+}
+
 [[noreturn]] void EndLaunch() {
   for (;;) Ask(Request::kSearch, SearchRequest::kEndLaunch);
 }
@@ -20,6 +41,7 @@ namespace {
 void BeginRun() {
   Job& job = ThisJob();
   job.deadlocked = false;
+  watched = {};
   for (;;) {
     const Searcher::Begun begun = job.searcher.BeginRun(TheBoard().frontier, control.search_job);
     if (begun == Searcher::Begun::kRun) return;
@@ -85,12 +107,14 @@ std::uint32_t Choose(const Decision& decision, Thread* const* threads) {
   Job& job = ThisJob();
   Searcher& searcher = job.searcher;
   if (searcher.exhaustive()) NotePlace(decision);
+  TellWatchedWord(searcher.guide);
   const std::uint64_t hash = searcher.WantsState(decision) ? HashState(decision) : 0;
   const bool alone = ThisProcess().threads.size() == 1 && state.processes.touched().size() == 1;
   const std::uint32_t choice = searcher.Choose(decision, alone, hash, TheBoard().frontier);
   if (hash != 0) IgnoreFaultsSoFar();
   if (choice == Searcher::kAbandon) EndRun({Ending::kAbandoned, 0});
   if (choice == Searcher::kHung) EndRun({Ending::kHang, Ending::kSteps});
+  if (searcher.guided()) Watch(*threads[choice]);
   if (choice != 0 && job.narrates) {
     Ask(Request::kSearch, SearchRequest::kNarrate, decision.moment, decision.from.id,
         state.threads.SlotOf(*threads[choice]), Preempts(decision, choice));
