@@ -67,7 +67,7 @@ class Explorer {
       phase.task.targets.PushBack(KeyOf({site, Operation::kAccess}));
     }
     phase.run_time = run_time_;
-    phase.rewinds = may_rewind_;
+    phase.rewinding = rewinding_;
     return phase;
   }
 
@@ -110,9 +110,16 @@ class Explorer {
     result_.rewound = again.rewound;
     result_.repeatable = !again.kept || (again.kept->ending.Matches(default_.ending) &&
                                          again.kept->digest == default_.digest);
-    if (result_.repeatable || !again.rewound) return;
-    may_rewind_ = false;
-    CheckRepeats();
+  }
+
+  // An early snapshot leaves more for each run to do again, so it is the second choice.
+  void ChooseSnapshot() {
+    for (const Rewinding rewinding : {Rewinding::kLate, Rewinding::kEarly, Rewinding::kNever}) {
+      rewinding_ = rewinding;
+      CheckRepeats();
+      if (result_.rewound ? result_.repeatable : !result_.repeatable || default_.decisions == 0)
+        return;
+    }
   }
 
   void SearchProgram() {
@@ -123,7 +130,7 @@ class Explorer {
       endless_ = true;
       step_limit_ = kEndlessRun;
       if (!RunDefault()) return;
-      CheckRepeats();
+      ChooseSnapshot();
       if (exhaustive) return Exhaust({default_.ending, false});
       if (Pursue({default_.ending, false}, 2)) return;
       endless_ = false;
@@ -135,7 +142,7 @@ class Explorer {
     if (!hangs) {
       step_limit_ = 100'000 + 64 * default_.decisions;
       if (options_.timeout.count() == 0) run_time_ = 2 * kSecond + 20 * default_time_;
-      CheckRepeats();
+      ChooseSnapshot();
     }
     result_.threaded = default_.decisions != 0;
     if (!result_.repeatable) return SearchByRecording();
@@ -296,7 +303,10 @@ class Explorer {
       run_time_ *= options_.timeout.count() == 0 ? 2 : 1;
       return false;
     }
-    if (++false_alarms_ == kMostFalseAlarms / 2) may_rewind_ = result_.rewound = false;
+    if (++false_alarms_ == kMostFalseAlarms / 2) {
+      rewinding_ = Rewinding::kNever;
+      result_.rewound = false;
+    }
     return false_alarms_ >= kMostFalseAlarms;
   }
 
@@ -437,7 +447,7 @@ class Explorer {
   std::uint64_t round_ = 0;
   int false_alarms_ = 0;
   bool endless_ = false;
-  bool may_rewind_ = true;
+  Rewinding rewinding_ = Rewinding::kLate;
   bool discovers_ = true;
   bool refined_ = false;
   bool saw_try_lock_ = false;

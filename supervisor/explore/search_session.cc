@@ -62,11 +62,14 @@ bool SearchSession::ListPages(const Tracee& tracee) {
   constexpr std::uint64_t kOfFile = 1UL << 61;
   job_->pages.Truncate(0);
   job_->writable.Truncate(0);
+  job_->shares_memory = false;
   std::vector<std::uint64_t> entries;
   for (const MapsEntry& mapping : tracee.Maps()) {
     const AddressRange range{mapping.start, mapping.end};
     if (!IsGuestData(mapping) || kSearchRange.Holds(range)) continue;
-    if (mapping.shared || mapping.end - mapping.start > kLargestScan) return false;
+    job_->shares_memory = job_->shares_memory || mapping.shared;
+    if (mapping.shared) continue;
+    if (mapping.end - mapping.start > kLargestScan) return false;
     job_->writable.PushBack(range);
     entries.assign((mapping.end - mapping.start) / kPageSize, 0);
     tracee.ReadPagemap(mapping.start, entries);
@@ -111,6 +114,12 @@ std::uint64_t SearchSession::ServeSearch(Tracee& tracee, Request request,
   switch (static_cast<SearchRequest>(arguments[0])) {
     case SearchRequest::kListPages:
       return ListPages(tracee) ? 1 : 0;
+    case SearchRequest::kEndOthers:
+      for (auto other = supervisor_.tracees().begin(); other != supervisor_.tracees().end();) {
+        Tracee& ended = *(other++)->second;
+        if (&ended != &tracee) supervisor_.Remove(ended);
+      }
+      return 0;
     case SearchRequest::kNarrate:
       Narrate(tracee, arguments);
       return 0;

@@ -103,7 +103,7 @@ Run ToRun(const RunRecord& record, const std::vector<Site>& accesses) {
 }
 
 void Prepare(Job& job, const Phase& phase, std::uint32_t index, std::int64_t max_delay) {
-  job.rewinds = phase.rewinds;
+  job.rewinding = phase.rewinding;
   job.narrates = phase.narrates;
   job.max_delay = max_delay;
   job.searcher.task = phase.task;

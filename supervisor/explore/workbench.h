@@ -36,7 +36,7 @@ struct Phase {
   std::int64_t run_time = kNever;
   std::int64_t deadline = kNever;
   Frontier::Limits frontier{UINT32_MAX, 0, 1};
-  bool rewinds = true;
+  Rewinding rewinding = Rewinding::kLate;
   bool narrates = false;
 };
 

@@ -72,6 +72,15 @@ void FixRandomBytes(const std::uint64_t* stack) {
   }
 }
 
+// Later runs make the call again, and count its point then.
+void SnapshotBeforeCall() {
+  Frame frame = ThisFrame();
+  frame.JumpTo(frame.site->address);
+  --state.points;
+  TakeSnapshot(frame);
+  ++state.points;
+}
+
 bool SetsKernelTimer(int number) {
   return number == SYS_alarm || number == SYS_setitimer || number == SYS_timer_settime ||
          number == SYS_timerfd_settime;
@@ -92,13 +101,15 @@ void Boot(bool first) {
   Raw(SYS_prctl, PR_SET_THP_DISABLE, 1, 0, 0, 0);
   FixRandomBytes(reinterpret_cast<const std::uint64_t*>(control.boot.stack_pointer));
   state.steered = true;
+  if (OwnsSnapshot()) DropSnapshot();
   if (first) BeginRun();
 }
 
 bool ReachStep(const Thread& from) {
   if (state.last_thread_id > 1) return true;
-  if (from.last_operation == Operation::kCreate && from.blocks == 0 && ThisJob().rewinds) {
-    TakeSnapshot();
+  if (from.last_operation == Operation::kCreate && from.blocks == 0 &&
+      ThisJob().rewinding != Rewinding::kNever) {
+    TakeSnapshot(ThisFrame());
   }
   return false;
 }
@@ -129,12 +140,14 @@ long Perform(const Call& call, long (*perform)(const Call&)) {
       call.Int(2) == GRND_NONBLOCK && ThisJob().searcher.exhaustive()) {
     return call.Ptr<std::uint64_t>(0).Return(Mix(0, 3), sizeof(std::uint64_t));
   }
+  if (state.last_thread_id == 1 && CallsForSnapshot(call, ThisJob().rewinding))
+    SnapshotBeforeCall();
   return HasSnapshot() ? PerformUndoably(call, perform) : perform(call);
 }
 
 void EndProcess(int wait_status) {
   if (ThisJob().deadlocked) EndRun({Ending::kDeadlock, 0});
-  if (ThisProcess().pid != setup.pid) return;
+  if (!OwnsSnapshot()) return;
   EndRun(Ending::FromStatus(wait_status));
 }
 

@@ -26,8 +26,6 @@ struct Snapshot {
 };
 static_assert(kSnapshotAddress + sizeof(Snapshot) <= kSearchRange.end);
 
-bool has_snapshot;
-
 Snapshot& TheSnapshot() { return *reinterpret_cast<Snapshot*>(kSnapshotAddress); }
 Page& PageAt(std::uint64_t address) { return *reinterpret_cast<Page*>(address); }
 void CopyPage(Page& to, const Page& from) { samerun_copy(&to, &from, sizeof to); }
@@ -89,8 +87,9 @@ void TrackPages(bool unchanged) {
 
 }  // namespace
 
-bool HasSnapshot() { return has_snapshot; }
-void DropSnapshot() { has_snapshot = false; }
+bool OwnsSnapshot() { return ThisProcess().pid == setup.pid; }
+bool HasSnapshot() { return ThisJob().has_snapshot; }
+void DropSnapshot() { ThisJob().has_snapshot = false; }
 void IgnoreFaultsSoFar() { TheSnapshot().faults = CountFaults(); }
 void ForgetPageList() { TheSnapshot().faults = -1; }
 std::uint64_t OriginalStackPointer() { return TheSnapshot().context.frame.stack_pointer(); }
@@ -100,22 +99,23 @@ const std::uint64_t* OriginalOf(std::uint64_t page) {
   return slot != 0 ? TheSnapshot().pages[slot - 1].data() : nullptr;
 }
 
-void TakeSnapshot() {
+void TakeSnapshot(const Frame& frame) {
   Snapshot& snapshot = TheSnapshot();
   // Only the first try counts, and a file that is being polled has state in the kernel.
   if (!snapshot.addresses.empty() || state.registered_files != 0) return;
-  has_snapshot = true;
+  ThisJob().has_snapshot = true;
   CloneContext(snapshot.context);
-  snapshot.context.frame = ThisFrame();
+  snapshot.context.frame = frame;
   snapshot.countdown = ThisLane().countdown;
   snapshot.skew = control.virtual_clock.skew;
   TrackPages(true);
-  NoteOriginalMappings();
+  if (ThisJob().shares_memory) DropSnapshot();
+  NoteOriginalState();
 }
 
 bool TrackNewPages() {
-  if (has_snapshot && CountFaults() != TheSnapshot().faults) TrackPages(false);
-  return has_snapshot;
+  if (HasSnapshot() && CountFaults() != TheSnapshot().faults) TrackPages(false);
+  return HasSnapshot();
 }
 
 void RestoreSnapshot() {

@@ -1,4 +1,4 @@
-// A copy of the guest from just before its first thread is created, which the agent puts back by
+// A copy of the guest from before its second thread is created, which the agent puts back by
 // itself. Every page that any run has written is copied back; the kernel's count of page faults
 // tells when there may be more of those.
 #pragma once
@@ -6,12 +6,15 @@
 #include <cstdint>
 #include <span>
 
+#include "enforce/runtime/agent.h"
 #include "enforce/search/board.h"
 
 namespace samerun::agent::search {
 
-// Does nothing if the guest has too much memory, or shares some.
-void TakeSnapshot();
+// Later runs begin at `frame`. Does nothing if the guest has too much memory, or shares some.
+void TakeSnapshot(const Frame& frame);
+// The first process alone can put it back. The others end with each run.
+bool OwnsSnapshot();
 // False again once the guest has done something that cannot be undone.
 bool HasSnapshot();
 void DropSnapshot();

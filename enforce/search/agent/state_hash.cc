@@ -114,7 +114,7 @@ void NotePlace(const Decision& decision) {
 }
 
 std::uint64_t HashState(const Decision& decision) {
-  if (!TrackNewPages() || !MemoryTellsAll()) return 0;
+  if (ThisJob().forked || !TrackNewPages() || !MemoryTellsAll()) return 0;
   std::uint64_t hash = Mix(Word(decision.moment), ThisProcess().pending);
   // Whoever holds the lane goes on without a preemption.
   if (decision.moment != Moment::kBlock) hash = Mix(hash, Word(decision.from.id));
