@@ -67,6 +67,10 @@ void Patcher::PlantAll(CodeMemory& memory, std::span<const SiteRequest> requests
 Patcher::Planted Patcher::Plant(StagedMemory& memory, const SiteRequest& request) {
   Cell* cell = CellAt(memory, request.address);
   if (cell == nullptr) return Planted::kFailed;
+  // The copy of a syscall would trap in the arena, where it is no longer known by its own address.
+  if (cell->instruction.flow == Flow::kSyscall && request.kind == SiteKind::kAccess) {
+    Plant(memory, {request.address, SiteKind::kSyscall});
+  }
   Stub stub;
   if (const auto old = cell->stubs.find(request.kind); old != cell->stubs.end()) stub = old->second;
   const bool trapped_again = stub.planted && request.kind == SiteKind::kSyscall;

@@ -13,6 +13,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/runtime/steering.h"
 #include "enforce/search/agent/search.h"
 
 namespace samerun::agent {
@@ -139,6 +140,7 @@ void OnSite(Frame& frame) {
   switch (kind) {
     case SiteKind::kSyscall:
       interrupted = OnSyscall(frame);
+      if (Self().last_operation == Operation::kAccess) AfterCallAtPoint(site.address);
       break;
     case SiteKind::kSyncCall:
       Self().readings = 0;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "enforce/runtime/admission.h"
 #include "enforce/runtime/clock.h"
+#include "enforce/runtime/code_map.h"
 #include "enforce/search/agent/search.h"
 #include "enforce/search/x86_64/thread_state.h"
 
@@ -45,6 +47,12 @@ std::span<const Candidate> Gather(bool blocked, std::int64_t delay) {
 }
 
 }  // namespace
+
+void AfterCallAtPoint(std::uint64_t address) {
+  if (state.files_changed && Self().last_step_key == KeyOf({SiteAt(address), Operation::kAccess})) {
+    Admit(Admission::kNow);
+  }
+}
 
 Thread* Steer(const Thread& from, bool blocked) {
   const bool searching = control.searching;

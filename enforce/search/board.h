@@ -58,10 +58,14 @@ struct Job {
   bool narrates;  // Each departure is told to the supervisor.
   bool deadlocked;
   bool rewound;            // Some run did start from a snapshot.
+  bool forks;              // And some run of those made a process.
   std::int64_t max_delay;  // How far time may jump ahead in a run while threads could go on.
   FixedVector<AddressRange, 1024> writable;
   FixedVector<std::uint64_t, kMaxRestoredPages> pages;  // Those that have been written.
   bool shares_memory;  // The guest also has writable mappings that are not private.
+  // The syscalls through which threads may meet. They matter once one of them changes something.
+  FixedVector<Site, 256> calls;
+  bool changes_kernel;
   // What all the processes of a run must agree on.
   bool has_snapshot;
   bool forked;

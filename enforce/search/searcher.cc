@@ -213,7 +213,10 @@ void Searcher::EndRun(const Ending& ending, std::span<const Departure> departure
     // A find leaves its level open, so that no other worker goes on to more preemptions.
     if (!wanted) frontier.Finish();
   }
-  done = wanted || runs >= task.quota || survey.full();
+  // A survey does not wait for one such run after another.
+  const bool stalled =
+      task.kind == Task::kSurvey && ending.kind == Ending::kHang && ending.code != Ending::kSteps;
+  done = wanted || stalled || runs >= task.quota || survey.full();
 }
 
 }  // namespace samerun

@@ -86,6 +86,7 @@ class Explorer {
   PhaseResult Perform(const Phase& phase) {
     PhaseResult result = workbench_.Perform(phase);
     saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
+    points_.AddCalls(result.calls);
     // Timers of the kernel's go by the real clock, so the search must too.
     if (result.kept && result.kept->ending.kind == Ending::kKernelTimer) {
       workbench_.UseRealTime();
@@ -108,6 +109,7 @@ class Explorer {
   void CheckRepeats() {
     const PhaseResult again = Perform(PhaseOf(Task::kFollow, 2));
     result_.rewound = again.rewound;
+    fast_ = again.rewound && !again.forks;
     result_.repeatable = !again.kept || (again.kept->ending.Matches(default_.ending) &&
                                          again.kept->digest == default_.digest);
   }
@@ -205,10 +207,9 @@ class Explorer {
 
   // Brings the points up to date with the latest leads. True if those had more conflicts.
   bool Refine() {
-    const std::size_t before = points_.candidates();
     if (!std::exchange(refined_, true) && leads_.size() < 2) Discover(default_);
     for (const Run& lead : leads_) Discover(lead);
-    Phase survey = PhaseOf(Task::kSurvey, result_.rewound ? 64 : 2);
+    Phase survey = PhaseOf(Task::kSurvey, fast_ ? 64 : result_.rewound ? 8 : 2);
     survey.deadline = deadline_;
     if (points_.candidates() == 0 && options_.strategy != Strategy::kExhaustive) return false;
     const PhaseResult result = points_.Choose(workbench_, survey);
@@ -222,14 +223,13 @@ class Explorer {
         step_limit_ = std::max(step_limit_, 8 * steps);
       }
     }
-    return points_.candidates() != before;
+    return std::exchange(candidates_, points_.candidates()) != points_.candidates();
   }
 
   // Rounds grow, and the first has only synchronization for points.
   std::optional<Run> Sample(const Goal& goal, int rounds) {
     const bool exhaustive = options_.strategy == Strategy::kExhaustive;
-    std::uint64_t quota =
-        result_.rewound ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 24;
+    std::uint64_t quota = fast_ ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 24;
     std::int64_t allowance = 2 * kSecond;
     for (int i = 0; i < rounds && !Over(); ++i) {
       // While points are still being found, it is too early to spend long on them.
@@ -305,15 +305,15 @@ class Explorer {
     }
     if (++false_alarms_ == kMostFalseAlarms / 2) {
       rewinding_ = Rewinding::kNever;
-      result_.rewound = false;
+      result_.rewound = fast_ = false;
     }
     return false_alarms_ >= kMostFalseAlarms;
   }
 
   Run Shrink(const Run& run) {
     if (run.departures.empty()) return run;
-    Phase phase = PhaseOf(Task::kShrink,
-                          result_.rewound ? 500 + 1000 * std::min(run.preemptions / 4, 8U) : 16);
+    Phase phase =
+        PhaseOf(Task::kShrink, fast_ ? 500 + 1000 * std::min(run.preemptions / 4, 8U) : 16);
     if (run.ending.kind == Ending::kHang) phase.task.quota = 16;
     if (run.ending.kind != Ending::kHang) phase.task.step_limit = 2 * run.decisions + 4096;
     phase.start = run;
@@ -406,7 +406,7 @@ class Explorer {
   }
 
   void SearchByRecording() {
-    result_.repeatable = result_.rewound = false;
+    result_.repeatable = result_.rewound = fast_ = false;
     result_.progress = {};
     if (result_.threaded) Refine();
     RecordUnderChaos();
@@ -445,9 +445,11 @@ class Explorer {
   std::int64_t skipped_time_ = 0;
   std::vector<Run> leads_;
   std::uint64_t round_ = 0;
+  std::size_t candidates_ = options_.targets.size();  // After the last survey.
   int false_alarms_ = 0;
   bool endless_ = false;
   Rewinding rewinding_ = Rewinding::kLate;
+  bool fast_ = false;  // A run takes microseconds, not milliseconds, to set up.
   bool discovers_ = true;
   bool refined_ = false;
   bool saw_try_lock_ = false;

@@ -111,6 +111,10 @@ bool Points::Discover(Workbench& workbench, const Take& take, std::int64_t deadl
   return true;
 }
 
+void Points::AddCalls(const std::vector<Site>& calls) {
+  for (const Site& site : calls) candidates_[site].writes = true;
+}
+
 PhaseResult Points::Choose(Workbench& workbench, Phase survey) {
   std::set<std::uint64_t> writers;
   survey.start = {};
@@ -119,6 +123,7 @@ PhaseResult Points::Choose(Workbench& workbench, Phase survey) {
     if (facts.writes) writers.insert(KeyOfAccess(site));
   }
   PhaseResult result = workbench.Perform(survey);
+  AddCalls(result.calls);
   const std::map<std::uint64_t, SiteUse> uses = JudgeSurvey(result.survey, writers);
   chosen_.clear();
   racing_.clear();

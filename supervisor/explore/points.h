@@ -1,4 +1,4 @@
-// Which memory accesses a search makes points of.
+// Which memory accesses and syscalls a search makes points of.
 #pragma once
 
 #include <map>
@@ -26,6 +26,8 @@ class Points {
 
   // Records the run and adds the accesses that conflict in it. False if that fails or is late.
   bool Discover(Workbench& workbench, const Take& take, std::int64_t deadline);
+  // A syscall counts as a write to one location, which stands for all that the kernel holds.
+  void AddCalls(const std::vector<Site>& calls);
   // Performs the survey with every access as a point, and chooses from them. An access that is
   // always under its location's lock is left out: a switch there is as good as one at the lock.
   PhaseResult Choose(Workbench& workbench, Phase survey);

@@ -154,8 +154,7 @@ void StartLoopback() {
   ifreq request{{"lo"}, {}};
   request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
   Require(ioctl(socket_fd.get(), SIOCSIFFLAGS, &request), "loopback");
-  // A connection of one run must not keep its port from the next. This is the new network's
-  // setting.
+  // Closed connections would use up the ports of later runs. The setting is the new network's own.
   std::ofstream("/proc/sys/net/ipv4/tcp_max_tw_buckets") << 0;
 }
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "enforce/search/x86_64/thread_state.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/explore/sandbox.h"
 #include "supervisor/explore/x86_64/address_form.h"
@@ -17,6 +18,7 @@ namespace {
 
 constexpr std::int64_t kMemoryCheckInterval = 20 * kMillisecond;
 constexpr std::int64_t kTimeToDie = 2 * kSecond;
+constexpr std::int64_t kIdleShare = 16;  // Of its time limit, for which a run may wait in vain.
 constexpr std::uint64_t kLargestScan = std::uint64_t{4} << 30;
 
 std::uint64_t PrivateMemoryOf(pid_t pid) {
@@ -91,8 +93,9 @@ void SearchSession::Narrate(const Tracee& tracee, const RequestArguments& argume
   if (static_cast<std::uint64_t>(from.id) != from_id) {
     line += "ends";
   } else if (static_cast<Moment>(moment) == Moment::kStep) {
-    line +=
-        fmt::format("is switched out before its {}{}", OperationName(from.last_operation), here);
+    const bool calls = from.location == kKernelLocation;
+    line += fmt::format("is switched out before its {}{}",
+                        calls ? "syscall" : OperationName(from.last_operation), here);
   } else {
     line += (from.wait == Wait::kNone ? "gives way" : "waits") + here;
   }
@@ -169,6 +172,14 @@ std::optional<Ending::Limit> SearchSession::PassedLimit() {
   if (job_ != nullptr) {
     const Searcher& searcher = job_->searcher;
     if (std::exchange(runs_, searcher.runs) != runs_ || !searcher.running) run_started_ = now;
+    // Where waits take no time, a guest is idle only if it waits for input, and none will come.
+    const World& world = supervisor_.world();
+    const bool idle = world.control.virtual_clock.on && world.control.idle &&
+                      world.state.awaiting_helpers.empty();
+    if (std::exchange(admissions_, world.state.admissions) != admissions_ || !idle ||
+        run_started_ == now)
+      idle_since_ = now;
+    if (now - idle_since_ > purpose_.limits.time / kIdleShare) return Ending::kTime;
   }
   if (now - run_started_ > purpose_.limits.time) return Ending::kTime;
   if (supervisor_.world().state.points > purpose_.limits.points) return Ending::kSteps;

@@ -71,6 +71,8 @@ class SearchSession : public LiveSession {
   Symbolizer names_;
   std::uint64_t runs_ = 0;
   std::int64_t run_started_ = MonotonicNow();
+  std::uint64_t admissions_ = 0;
+  std::int64_t idle_since_ = run_started_;
   std::int64_t next_memory_check_ = 0;
   std::int64_t kill_at_ = kNever;
 };

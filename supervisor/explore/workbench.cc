@@ -289,7 +289,9 @@ PhaseResult Workbench::Perform(const Phase& phase) {
         {.departures = {lead->begin(), lead->end()}, .accesses = phase.start.accesses});
   }
   result.survey.assign(first.survey.begin(), first.survey.end());
+  if (jobs[0].changes_kernel) result.calls.assign(jobs[0].calls.begin(), jobs[0].calls.end());
   result.rewound = jobs[0].rewound;
+  result.forks = jobs[0].forks;
   result.saw_try_lock =
       std::ranges::any_of(jobs, [](const Job& job) { return job.searcher.saw_try_lock; });
   result.skipped = notes->front().skipped;

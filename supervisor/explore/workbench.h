@@ -44,7 +44,9 @@ struct PhaseResult {
   std::optional<Run> kept;
   std::vector<Run> leads;  // Where to look for conflicts. Only departures and points are set.
   std::vector<SurveyedStep> survey;
+  std::vector<Site> calls;  // Syscalls whose order between threads may matter.
   bool rewound = false;
+  bool forks = false;
   bool saw_try_lock = false;
   std::int64_t skipped = 0;  // As in LaunchNotes.
   // Of an exhaustive search, as in Frontier.

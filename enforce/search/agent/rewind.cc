@@ -1,83 +1,15 @@
 #include "enforce/search/agent/rewind.h"
 
-#include <sched.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <utility>
 
-#include "enforce/runtime/lifecycle.h"
+#include "enforce/search/agent/calls.h"
 #include "enforce/search/agent/search.h"
 #include "enforce/search/agent/snapshot.h"
 
 namespace samerun::agent::search {
 namespace {
-
-// These change nothing but the world, or make a descriptor.
-// clang-format off
-constexpr auto kHarmless = std::to_array<int>({
-    SYS_futex, SYS_exit, SYS_exit_group, SYS_sched_yield, SYS_set_robust_list, SYS_rt_sigprocmask,
-    SYS_rseq, SYS_clone3, SYS_nanosleep, SYS_clock_nanosleep, SYS_clock_gettime, SYS_gettimeofday,
-    SYS_time, SYS_clock_getres, SYS_gettid, SYS_getpid, SYS_getppid, SYS_getuid, SYS_geteuid,
-    SYS_getgid, SYS_getegid, SYS_getrandom, SYS_getcpu, SYS_uname, SYS_sysinfo, SYS_getrusage,
-    SYS_times, SYS_getrlimit, SYS_getcwd, SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx,
-    SYS_access, SYS_faccessat, SYS_faccessat2, SYS_readlink, SYS_readlinkat, SYS_pread64,
-    SYS_rt_sigaction, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_rt_sigsuspend,
-    SYS_pause, SYS_sigaltstack, SYS_membarrier, SYS_sched_getaffinity, SYS_sched_getparam,
-    SYS_sched_getscheduler, SYS_sched_get_priority_max, SYS_sched_get_priority_min, SYS_wait4,
-    SYS_waitid, SYS_select, SYS_pselect6, SYS_poll, SYS_ppoll, SYS_dup, SYS_fsync, SYS_fdatasync,
-    SYS_msync, SYS_fadvise64, SYS_preadv, SYS_statfs, SYS_fstatfs, SYS_socket, SYS_getsockopt,
-    SYS_getsockname, SYS_getpeername, SYS_getpgrp, SYS_getresuid, SYS_getresgid, SYS_getgroups,
-    SYS_getpriority});
-// clang-format on
-
-// These make a file that only descriptors lead to.
-// clang-format off
-constexpr auto kMakers = std::to_array<int>({
-    SYS_pipe, SYS_pipe2, SYS_socketpair, SYS_eventfd, SYS_eventfd2, SYS_memfd_create,
-    SYS_epoll_create, SYS_epoll_create1, SYS_signalfd4});
-// clang-format on
-
-// What these change ends with the process.
-// clang-format off
-constexpr auto kPrivate = std::to_array<int>({
-    SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_mremap, SYS_brk, SYS_execve, SYS_execveat,
-    SYS_close_range, SYS_chdir, SYS_fchdir, SYS_umask, SYS_setsid, SYS_setpgid, SYS_prctl,
-    SYS_arch_prctl, SYS_set_tid_address, SYS_sched_setaffinity});
-// clang-format on
-
-bool IsAmong(std::span<const int> numbers, const Call& call) {
-  return std::ranges::find(numbers, call.number) != numbers.end();
-}
-
-bool Forks(const Call& call) {
-  return call.number == SYS_fork || call.number == SYS_vfork ||
-         (call.number == SYS_clone && (call[0] & CLONE_THREAD) == 0);
-}
-
-bool IsHarmless(const Call& call) {
-  switch (call.number) {
-    case SYS_clone:
-    case SYS_fork:
-    case SYS_vfork:
-      return true;
-    case SYS_kill:
-    case SYS_tgkill:
-      return FindProcess(call.Int(0)) != nullptr;
-    case SYS_tkill:
-      return FindThread(call.Int(0)) != nullptr;
-    case SYS_prctl:
-      return call[0] == PR_SET_NAME || call[0] == PR_GET_NAME;
-    case SYS_prlimit64:
-      return call[2] == 0;
-    case SYS_sched_setaffinity:
-      return ThisProcess().threads.size() > 1;
-    default:
-      return IsAmong(kHarmless, call) || IsAmong(kMakers, call);
-  }
-}
 
 void EndChildren() {
   Ask(Request::kSearch, SearchRequest::kEndOthers);
@@ -88,14 +20,6 @@ void EndChildren() {
 }
 
 }  // namespace
-
-bool CallsForSnapshot(const Call& call, Rewinding rewinding) {
-  if (call.number == SYS_clone || Forks(call)) return rewinding != Rewinding::kNever;
-  const bool shares =
-      call.number == SYS_mmap && (call[3] & MAP_TYPE) != MAP_PRIVATE && (call[2] & PROT_WRITE) != 0;
-  return rewinding == Rewinding::kEarly &&
-         (shares || call.number == SYS_socket || OpensToWrite(call) || IsAmong(kMakers, call));
-}
 
 void NoteOriginalState() {
   Job& job = ThisJob();
@@ -110,10 +34,10 @@ long PerformUndoably(const Call& call, Performer perform) {
   if (OwnsSnapshot()) {
     if (const std::optional<long> result = MapUndoably(call, perform)) return *result;
     if (Forks(call)) {
-      ThisJob().forked = true;
+      ThisJob().forked = ThisJob().forks = true;
       NoteAllPositions();
     }
-  } else if (IsAmong(kPrivate, call)) {
+  } else if (IsPrivate(call)) {
     return perform(call);
   }
   if (!IsHarmless(call) && !PrepareDescriptors(call) && !PreparePaths(call)) DropSnapshot();

@@ -6,8 +6,6 @@
 
 namespace samerun::agent::search {
 
-// Whether a guest that has only ever had one thread is to be saved before this call.
-bool CallsForSnapshot(const Call& call, Rewinding rewinding);
 // At the snapshot.
 void NoteOriginalState();
 long PerformUndoably(const Call& call, Performer perform);

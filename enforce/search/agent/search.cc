@@ -5,7 +5,11 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 
+#include <algorithm>
+
 #include "enforce/runtime/clock.h"
+#include "enforce/runtime/code_map.h"
+#include "enforce/search/agent/calls.h"
 #include "enforce/search/agent/rewind.h"
 #include "enforce/search/agent/snapshot.h"
 #include "enforce/search/agent/state_hash.h"
@@ -81,6 +85,20 @@ void SnapshotBeforeCall() {
   ++state.points;
 }
 
+bool IsAlone() {
+  return ThisProcess().threads.size() == 1 && state.processes.touched().size() == 1;
+}
+
+void NoteSharing(const Call& call) {
+  const Sharing sharing = IsAlone() ? Sharing::kNone : SharingOf(call);
+  if (sharing == Sharing::kNone) return;
+  Job& job = ThisJob();
+  job.changes_kernel = job.changes_kernel || sharing == Sharing::kChanges;
+  const Site site = SiteAt(ThisFrame().site->address);
+  if (site.module != ModuleId{} && std::ranges::find(job.calls, site) == job.calls.end())
+    job.calls.PushBack(site);
+}
+
 bool SetsKernelTimer(int number) {
   return number == SYS_alarm || number == SYS_setitimer || number == SYS_timer_settime ||
          number == SYS_timerfd_settime;
@@ -120,8 +138,7 @@ std::uint32_t Choose(const Decision& decision, Thread* const* threads) {
   if (searcher.exhaustive()) NotePlace(decision);
   TellWatchedWord(searcher.guide);
   const std::uint64_t hash = searcher.WantsState(decision) ? HashState(decision) : 0;
-  const bool alone = ThisProcess().threads.size() == 1 && state.processes.touched().size() == 1;
-  const std::uint32_t choice = searcher.Choose(decision, alone, hash, TheBoard().frontier);
+  const std::uint32_t choice = searcher.Choose(decision, IsAlone(), hash, TheBoard().frontier);
   if (hash != 0) IgnoreFaultsSoFar();
   if (choice == Searcher::kAbandon) EndRun({Ending::kAbandoned, 0});
   if (choice == Searcher::kHung) EndRun({Ending::kHang, Ending::kSteps});
@@ -140,6 +157,7 @@ long Perform(const Call& call, long (*perform)(const Call&)) {
       call.Int(2) == GRND_NONBLOCK && ThisJob().searcher.exhaustive()) {
     return call.Ptr<std::uint64_t>(0).Return(Mix(0, 3), sizeof(std::uint64_t));
   }
+  NoteSharing(call);
   if (state.last_thread_id == 1 && CallsForSnapshot(call, ThisJob().rewinding))
     SnapshotBeforeCall();
   return HasSnapshot() ? PerformUndoably(call, perform) : perform(call);

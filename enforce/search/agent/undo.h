@@ -36,8 +36,6 @@ bool DescriptorsAreOriginal();
 // Files and folders, which are saved before they first change.
 // Before a call, in any process. False if it is no call on a path that can be undone.
 bool PreparePaths(const Call& call);
-// Whether the call opens a file in order to change it.
-bool OpensToWrite(const Call& call);
 bool UndoPaths();
 
 }  // namespace samerun::agent::search

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "enforce/runtime/files.h"
+#include "enforce/search/agent/calls.h"
 #include "enforce/search/agent/search.h"
 #include "enforce/search/agent/snapshot.h"
 #include "enforce/search/agent/undo.h"
@@ -33,13 +34,10 @@ Original* OriginalAt(int fd) {
 // Whatever is done to a file that this run has opened goes with it, or was saved by its path.
 bool IsNew(const File* file) { return file == nullptr || file->serial > ThisJob().last_old_file; }
 
-// The search gives the guest /dev/null for these.
-bool IsDiscarded(const File& file) { return file.stream != 0; }
-
 // Whether the file's offset is of no account, or will be put back.
 bool CanReadAgain(int fd) {
   const File* file = FileOf(fd);
-  if (IsNew(file) || IsDiscarded(*file)) return true;
+  if (IsNew(file) || IsDiscarded(fd)) return true;
   if (file->kind != FileKind::kPlain) return false;
   for (Original& original : originals) {
     if (original.file == file && original.offset < 0 && OwnsSnapshot()) {
@@ -53,7 +51,7 @@ bool CanClose(int fd) {
   Original* original = OwnsSnapshot() ? OriginalAt(fd) : nullptr;
   if (original == nullptr || original->spare >= 0) return true;
   // The copy would keep the other end of a pipe from seeing its end.
-  if (!IsDiscarded(*original->file) && FileOf(fd)->kind != FileKind::kPlain) return false;
+  if (!IsDiscarded(fd) && FileOf(fd)->kind != FileKind::kPlain) return false;
   original->flags = Raw(SYS_fcntl, fd, F_GETFD) == FD_CLOEXEC ? O_CLOEXEC : 0;
   original->spare = Raw(SYS_fcntl, fd, F_DUPFD_CLOEXEC, kFirstSpare);
   return original->spare >= 0;
@@ -91,7 +89,7 @@ bool PrepareDescriptors(const Call& call) {
       return CanReadAgain(fd);
     case SYS_write:
     case SYS_writev:
-      return IsNew(file) || IsDiscarded(*file);
+      return IsNew(file) || IsDiscarded(fd);
     case SYS_ioctl:
       return call[1] == TCGETS || call[1] == TIOCGWINSZ || call[1] == FIONREAD ||
              (call[1] == FIONBIO && IsNew(file));

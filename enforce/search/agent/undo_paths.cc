@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "enforce/search/agent/calls.h"
 #include "enforce/search/agent/search.h"
 #include "enforce/search/agent/undo.h"
 
@@ -122,16 +123,17 @@ bool PrepareBind(const Call& call) {
   sockaddr_un address{};
   const std::uint64_t size = std::min(call[2], sizeof address - 1);
   if (!call.Ptr<char>(1).Load(reinterpret_cast<char*>(&address), size)) return false;
+  int type = 0;
+  socklen_t type_size = sizeof type;
+  Raw(SYS_getsockopt, call[0], SOL_SOCKET, SO_TYPE, &type, &type_size);
+  // The last run's connections may still be closing.
+  const int yes = 1;
+  if (type == SOCK_STREAM) Raw(SYS_setsockopt, call[0], SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   return address.sun_family != AF_UNIX || address.sun_path[0] == '\0' ||
          Save(AT_FDCWD, GuestPtr<char>(Word(&address.sun_path[0])), false);
 }
 
 }  // namespace
-
-bool OpensToWrite(const Call& call) {
-  if (call.number != SYS_open && call.number != SYS_openat) return call.number == SYS_creat;
-  return (call.Int(call.number == SYS_open ? 1 : 2) & (O_ACCMODE | O_CREAT | O_TRUNC)) != O_RDONLY;
-}
 
 bool PreparePaths(const Call& call) {
   if (call.number == SYS_bind) return PrepareBind(call);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "enforce/shared/layout.h"
 #include "enforce/x86_64/frame.h"
 #include "schedstore/format/hash.h"
 
@@ -18,6 +19,9 @@ struct AddressForm {
   std::uint8_t index;
   std::uint8_t scale;
 };
+
+// What a syscall that is a point is taken to write: a word that never changes.
+inline constexpr std::uint64_t kKernelLocation = kGate;
 
 // 0 if it is not known.
 inline std::uint64_t AccessedAddress(const Frame& frame) {

@@ -21,6 +21,12 @@ void DescribeAccess(const MappedModule& mapping, SiteRequest& request) {
       Decoded::From(mapping.module->elf().BytesFrom(request.address - mapping.bias));
   // A call or jump stands for what memcpy or its like will touch.
   if (!decoded || decoded->instruction.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE) return;
+  if (decoded->instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL) {
+    request.tag = std::bit_cast<std::uint32_t>(
+        AddressForm{AddressForm::kWrite, AddressForm::kNoRegister, AddressForm::kNoRegister, 0});
+    request.detail[0] = kKernelLocation;
+    return;
+  }
   for (const ZydisDecodedOperand& operand : decoded->operands()) {
     if (!decoded->IsProbed(operand) || operand.mem.segment == ZYDIS_REGISTER_FS) continue;
     const ZydisDecodedOperandMem& memory = operand.mem;
