@@ -72,6 +72,23 @@ TEST_F(Explore, SwitchesBetweenPlainAccessesAndTheStoreRepeatsThat) {
   EXPECT_EQ(space_.Run(Orders("torn_pair")).signal, SIGABRT);
 }
 
+TEST_F(Explore, FindsRacesThroughTheKernelAndBetweenProcesses) {
+  const Json result = ExpectRareBug("checks_then_makes", "signal", 128 + SIGABRT);
+  EXPECT_TRUE(Contains(result.text(), "before its syscall in MakeFolderIfAbsent at "));
+  for (const char* scenario : {"wakes_too_soon", "children_race"}) {
+    EXPECT_TRUE(ExpectRareBug(scenario, "signal", 128 + SIGABRT).Bool("from_snapshot"));
+  }
+}
+
+TEST_F(Explore, FindsAnAbaBugThatTakesSevenThreads) {
+  Search(1, Guest("elimination", {"recycled_offers"}), {"--budget", "5m"});
+  EXPECT_TRUE(Contains(space_.Replay("found.rec").err, "counts[value]"));
+}
+
+TEST_F(Explore, PreemptsBeforeAnUnlockIfALockCanTimeOut) {
+  Search(1, Orders("gives_up"), {"--strategy", "exhaustive"});
+}
+
 TEST_F(Explore, AccusesNoCorrectProgram) {
   const Json result = Search(0, Orders("careful_deposit"), {"--budget", "2s"});
   EXPECT_TRUE(result.Bool("from_snapshot"));
@@ -90,7 +107,9 @@ TEST_F(Explore, ExhaustsTheRightEndlessBarrierAndBreaksTheWrongOne) {
 
 TEST_F(Explore, EachRunHasFilesOfItsOwnAndTheSameInput) {
   space_.Write("precious", "data");
-  EXPECT_GE(Search(0, Orders("writes_a_file"), {"--budget", "500ms"}).Number("schedules"), 2);
+  const Json result = Search(0, Orders("leaves_a_mess"), {"--budget", "2s"});
+  EXPECT_TRUE(result.Bool("from_snapshot"));
+  EXPECT_TRUE(result.Bool("repeatable"));
   EXPECT_EQ(space_.Read("precious"), "data");
   EXPECT_FALSE(space_.Exists("made"));
   Search(0, Orders("reads_input"), {"--budget", "500ms"}, {.input = "x"});

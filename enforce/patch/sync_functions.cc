@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <string_view>
 
+#include "enforce/patch/sync_tag.h"
+
 namespace samerun {
 namespace {
 
 struct SyncFunction {
   std::string_view name;
   Operation operation;
+  std::uint32_t flags = 0;
 };
 
 constexpr auto kSyncFunctions = std::to_array<SyncFunction>({
     {"pthread_barrier_wait", Operation::kBarrierWait},
-    {"pthread_clockjoin_np", Operation::kJoin},
+    {"pthread_clockjoin_np", Operation::kJoin, kMayGiveUp},
     {"pthread_cond_broadcast", Operation::kCondBroadcast},
     {"pthread_cond_clockwait", Operation::kCondWait},
     {"pthread_cond_signal", Operation::kCondSignal},
@@ -21,25 +24,25 @@ constexpr auto kSyncFunctions = std::to_array<SyncFunction>({
     {"pthread_cond_wait", Operation::kCondWait},
     {"pthread_create", Operation::kCreate},
     {"pthread_join", Operation::kJoin},
-    {"pthread_mutex_clocklock", Operation::kMutexLock},
+    {"pthread_mutex_clocklock", Operation::kMutexLock, kMayGiveUp},
     {"pthread_mutex_lock", Operation::kMutexLock},
-    {"pthread_mutex_timedlock", Operation::kMutexLock},
-    {"pthread_mutex_trylock", Operation::kMutexTryLock},
+    {"pthread_mutex_timedlock", Operation::kMutexLock, kMayGiveUp},
+    {"pthread_mutex_trylock", Operation::kMutexTryLock, kMayGiveUp},
     {"pthread_mutex_unlock", Operation::kMutexUnlock},
-    {"pthread_rwlock_clockrdlock", Operation::kReadLock},
-    {"pthread_rwlock_clockwrlock", Operation::kWriteLock},
+    {"pthread_rwlock_clockrdlock", Operation::kReadLock, kMayGiveUp},
+    {"pthread_rwlock_clockwrlock", Operation::kWriteLock, kMayGiveUp},
     {"pthread_rwlock_rdlock", Operation::kReadLock},
-    {"pthread_rwlock_timedrdlock", Operation::kReadLock},
-    {"pthread_rwlock_timedwrlock", Operation::kWriteLock},
-    {"pthread_rwlock_tryrdlock", Operation::kMutexTryLock},
-    {"pthread_rwlock_trywrlock", Operation::kMutexTryLock},
+    {"pthread_rwlock_timedrdlock", Operation::kReadLock, kMayGiveUp},
+    {"pthread_rwlock_timedwrlock", Operation::kWriteLock, kMayGiveUp},
+    {"pthread_rwlock_tryrdlock", Operation::kMutexTryLock, kMayGiveUp},
+    {"pthread_rwlock_trywrlock", Operation::kMutexTryLock, kMayGiveUp},
     {"pthread_rwlock_unlock", Operation::kRwUnlock},
     {"pthread_rwlock_wrlock", Operation::kWriteLock},
     {"pthread_spin_lock", Operation::kSpinLock},
-    {"pthread_spin_trylock", Operation::kMutexTryLock},
+    {"pthread_spin_trylock", Operation::kMutexTryLock, kMayGiveUp},
     {"pthread_spin_unlock", Operation::kSpinUnlock},
-    {"pthread_timedjoin_np", Operation::kJoin},
-    {"pthread_tryjoin_np", Operation::kJoin},
+    {"pthread_timedjoin_np", Operation::kJoin, kMayGiveUp},
+    {"pthread_tryjoin_np", Operation::kJoin, kMayGiveUp},
     {"sem_clockwait", Operation::kSemWait},
     {"sem_post", Operation::kSemPost},
     {"sem_timedwait", Operation::kSemWait},
@@ -66,8 +69,8 @@ std::vector<FoundSite> FindSyncFunctions(const ElfImage& elf) {
     if (symbol.old_version && name.starts_with("pthread_cond_")) continue;
     if (!elf.BytesFrom(symbol.start).empty() &&
         std::ranges::find(sites, symbol.start, &FoundSite::offset) == sites.end()) {
-      sites.push_back(
-          {symbol.start, SiteKind::kSyncCall, static_cast<std::uint32_t>(known->operation)});
+      sites.push_back({symbol.start, SiteKind::kSyncCall,
+                       static_cast<std::uint32_t>(known->operation) | known->flags});
     }
   }
   if (!has_libc) sites.clear();

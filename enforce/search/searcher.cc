@@ -16,11 +16,12 @@ void Copy(std::span<const Departure> from, FixedVector<Departure, kMaxDepartures
   std::ranges::copy(from, to.begin());
 }
 
-// No other thread can tell whether it ran just before an unlock or just after, unless it tries the
-// lock without waiting.
-bool IsUnlock(Operation operation) {
-  return operation == Operation::kMutexUnlock || operation == Operation::kRwUnlock ||
-         operation == Operation::kSpinUnlock;
+// No other thread can tell whether it ran just before such a step or just after, unless it makes a
+// call that may give up.
+bool Commutes(Operation operation) {
+  using enum Operation;
+  return operation == kMutexUnlock || operation == kRwUnlock || operation == kSpinUnlock ||
+         operation == kCreate || operation == kJoin;
 }
 
 }  // namespace
@@ -82,8 +83,8 @@ bool Searcher::PlanNode(const Frontier& frontier) {
 
 bool Searcher::WantsState(const Decision& decision) const {
   return exhaustive() && chain_.empty() && decision.candidates.size() > 1 &&
-         (task.keeps_unlocks || decision.moment != Moment::kStep ||
-          !IsUnlock(decision.from.operation));
+         (task.unreduced || decision.moment != Moment::kStep ||
+          !(Commutes(decision.from.operation) || would_wait[0]));
 }
 
 std::uint32_t Searcher::ChooseExhaustively(const Decision& decision, std::uint64_t state,
@@ -101,6 +102,8 @@ std::uint32_t Searcher::ChooseExhaustively(const Decision& decision, std::uint64
   if (state != 0 && !frontier.Visit(state)) return kAbandon;
   if (candidates.size() == kMaxCandidates) frontier.NoteGap();
   for (std::uint32_t i = 1; i < candidates.size(); ++i) {
+    // It would only hand the lane on to another candidate.
+    if (would_wait[i] && !task.unreduced) continue;
     frontier.Add({node_, static_cast<std::uint32_t>(decisions_), candidates[i].id, 0},
                  Preempts(decision, i));
   }
@@ -130,7 +133,6 @@ void Searcher::NoteStep(const Candidate& step, bool alone) {
   const std::uint64_t move = Mix(std::exchange(last_keys_[TrackOf(step.id)], step.key), step.key);
   if (Insert(known_moves_, move)) is_novel_ = true;
   if (Insert(moves_, move + TrackOf(step.id))) ++variety_;
-  saw_try_lock = saw_try_lock || step.operation == Operation::kMutexTryLock;
   if (task.kind == Task::kSurvey) {
     survey.PushBack({step.id, step.operation, alone, step.key, step.location});
   }

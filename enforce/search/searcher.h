@@ -72,7 +72,7 @@ struct Task {
   Strategy strategy;
   bool wants_match;  // A search wants a run that ends as `ending`, or else one that does not.
   Ending ending;
-  bool keeps_unlocks;  // An exhaustive search also preempts before an unlock.
+  bool unreduced;  // An exhaustive search does without partial-order reduction.
   std::uint64_t seed;
   std::uint64_t quota;       // Of runs; while shrinking, of runs in a row that bring nothing.
   std::uint64_t step_limit;  // A run with more decisions has hung.
@@ -107,10 +107,12 @@ class Searcher {
 
   Task task;
   Guide guide;
+  // For an exhaustive search to consult: which candidates are about to wait for a mutex.
+  std::array<bool, kMaxCandidates> would_wait;
   std::atomic<bool> running;
   std::atomic<bool> done;
-  bool found;                       // `kept` holds what the task was after.
-  bool saw_try_lock;                // Then it matters when exactly a lock is released.
+  bool found;          // `kept` holds what the task was after.
+  bool saw_giving_up;  // A call that may give up can tell when exactly a lock is released.
   std::atomic<std::uint64_t> runs;  // That have ended.
   RunRecord kept;
   // The runs in which to look for conflicts: the last one in which a thread went from one site to

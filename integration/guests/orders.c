@@ -1,6 +1,7 @@
 // Programs for the search: each has a bug that needs a certain schedule, or is its repaired twin.
 #include <sched.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "integration/guests/scenario.h"
 
@@ -58,11 +59,22 @@ SCENARIO(never_ends) {
   while (balance != 2) sched_yield();
 }
 
-// It also needs every run to start without the file.
-SCENARIO(writes_a_file) {
+static void Idle(void) {
+  for (;;) pause();
+}
+
+// It needs every run to find none of what the last one has left behind.
+SCENARIO(leaves_a_mess) {
+  const int log = MUST(open("log", O_CREAT | O_EXCL | O_WRONLY, 0600));
   Together(2, Sign);
-  Require(open("made", O_CREAT | O_EXCL | O_WRONLY, 0600) >= 0);
-  Require(unlink("precious") == 0);
+  FAILS(wait(NULL), ECHILD);
+  Fork(Idle);
+  PutByte(log, 'x');
+  Require(strcmp(Slurp("log"), "x") == 0 && strcmp(Slurp("precious"), "data") == 0);
+  PutByte(MUST(open("precious", O_WRONLY | O_APPEND)), '!');
+  OK(mkdir("made", 0700));
+  OK(rename("precious", "made/moved"));
+  OK(close(STDIN_FILENO));
 }
 
 SCENARIO(reads_input) {
@@ -139,6 +151,54 @@ THREAD(DepositWithCare) {
 SCENARIO(careful_deposit) {
   Together(3, DepositWithCare);
   Require(balance == 3);
+}
+
+// The holder has no point between taking the lock and releasing it.
+THREAD(HoldOrGiveUp) {
+  const struct timespec soon = After(CLOCK_REALTIME, 1);
+  Require((argument == NULL ? pthread_mutex_lock(&first)
+                            : pthread_mutex_timedlock(&first, &soon)) == 0);
+  OK(pthread_mutex_unlock(&first));
+  return NULL;
+}
+
+SCENARIO(gives_up) { Together(2, HoldOrGiveUp); }
+
+// Threads that meet only in the kernel.
+
+THREAD(MakeFolderIfAbsent) {
+  if (access("folder", F_OK) != 0) Require(mkdir("folder", 0700) == 0);
+  return NULL;
+}
+
+SCENARIO(checks_then_makes) { Together(2, MakeFolderIfAbsent); }
+
+static int ends[2];
+static volatile int published;
+
+THREAD(WakeTooSoonOrRead) {
+  if (argument == NULL) {
+    GetByte(ends[0]);
+    Require(published == 1);
+  } else {
+    PutByte(ends[1], 'x');
+    published = 1;
+  }
+  return NULL;
+}
+
+SCENARIO(wakes_too_soon) {
+  OK(pipe(ends));
+  Together(2, WakeTooSoonOrRead);
+}
+
+static volatile int* shared_count;
+static void CountUnguarded(void) { *shared_count = *shared_count + 1; }
+
+SCENARIO(children_race) {
+  shared_count = MapAnonymous(sizeof *shared_count, MAP_SHARED);
+  const pid_t children[] = {Fork(CountUnguarded), Fork(CountUnguarded)};
+  Require(Reap(children[0]) == 0 && Reap(children[1]) == 0 && *shared_count == 2);
 }
 
 // A barrier for two threads, made of two flags. It is an error to raise one that is up.

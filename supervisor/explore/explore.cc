@@ -62,7 +62,7 @@ class Explorer {
     phase.task.quota = quota;
     phase.task.step_limit = step_limit_;
     phase.task.seed = Mix(options_.seed, round_);
-    phase.task.keeps_unlocks = saw_try_lock_;
+    phase.task.unreduced = saw_giving_up_;
     for (const Site& site : options_.targets) {
       phase.task.targets.PushBack(KeyOf({site, Operation::kAccess}));
     }
@@ -85,7 +85,7 @@ class Explorer {
 
   PhaseResult Perform(const Phase& phase) {
     PhaseResult result = workbench_.Perform(phase);
-    saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
+    saw_giving_up_ = saw_giving_up_ || result.saw_giving_up;
     points_.AddCalls(result.calls);
     // Timers of the kernel's go by the real clock, so the search must too.
     if (result.kept && result.kept->ending.kind == Ending::kKernelTimer) {
@@ -214,7 +214,7 @@ class Explorer {
     if (points_.candidates() == 0 && options_.strategy != Strategy::kExhaustive) return false;
     const PhaseResult result = points_.Choose(workbench_, survey);
     leads_ = result.leads;
-    saw_try_lock_ = saw_try_lock_ || result.saw_try_lock;
+    saw_giving_up_ = saw_giving_up_ || result.saw_giving_up;
     std::uint64_t steps = 0;
     for (const SurveyedStep& step : result.survey) {
       steps = step.thread == ThreadId::kNone ? 0 : steps + 1;
@@ -276,7 +276,7 @@ class Explorer {
                         static_cast<std::uint32_t>(options_.shard),
                         static_cast<std::uint32_t>(options_.shards)};
       const PhaseResult result = Perform(phase);
-      if (saw_try_lock_ != phase.task.keeps_unlocks) continue;
+      if (saw_giving_up_ != phase.task.unreduced) continue;
       result_.states = result.states;
       if (!result.kept) {
         result_.exhausted = result.exhausted;
@@ -452,7 +452,7 @@ class Explorer {
   bool fast_ = false;  // A run takes microseconds, not milliseconds, to set up.
   bool discovers_ = true;
   bool refined_ = false;
-  bool saw_try_lock_ = false;
+  bool saw_giving_up_ = false;
   ExploreResult result_;
 };
 

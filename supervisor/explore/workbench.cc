@@ -292,8 +292,8 @@ PhaseResult Workbench::Perform(const Phase& phase) {
   if (jobs[0].changes_kernel) result.calls.assign(jobs[0].calls.begin(), jobs[0].calls.end());
   result.rewound = jobs[0].rewound;
   result.forks = jobs[0].forks;
-  result.saw_try_lock =
-      std::ranges::any_of(jobs, [](const Job& job) { return job.searcher.saw_try_lock; });
+  result.saw_giving_up =
+      std::ranges::any_of(jobs, [](const Job& job) { return job.searcher.saw_giving_up; });
   result.skipped = notes->front().skipped;
   result.exhausted = board->frontier.exhausted();
   result.level = board->frontier.level();

@@ -47,7 +47,7 @@ struct PhaseResult {
   std::vector<Site> calls;  // Syscalls whose order between threads may matter.
   bool rewound = false;
   bool forks = false;
-  bool saw_try_lock = false;
+  bool saw_giving_up = false;
   std::int64_t skipped = 0;  // As in LaunchNotes.
   // Of an exhaustive search, as in Frontier.
   bool exhausted = false;

@@ -1,12 +1,15 @@
 #include "enforce/search/agent/search.h"
 
 #include <elf.h>
+#include <linux/futex.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 
 #include <algorithm>
 
+#include "enforce/patch/sync_tag.h"
 #include "enforce/runtime/clock.h"
 #include "enforce/runtime/code_map.h"
 #include "enforce/search/agent/calls.h"
@@ -89,6 +92,20 @@ bool IsAlone() {
   return ThisProcess().threads.size() == 1 && state.processes.touched().size() == 1;
 }
 
+bool MayGiveUp(const SiteDescriptor& site) {
+  return site.kind == SiteKind::kSyncCall && (site.tag & kMayGiveUp) != 0;
+}
+
+// Whether the thread stands before a mutex that another holds.
+bool WouldWait(const Thread& thread) {
+  pthread_mutex_t mutex{};
+  return thread.last_operation == Operation::kMutexLock && thread.blocks == 0 &&
+         thread.process == &ThisProcess() &&
+         GuestPtr<pthread_mutex_t>(thread.last_object).Load(mutex) &&
+         (mutex.__data.__lock & FUTEX_TID_MASK) != 0 && mutex.__data.__owner != 0 &&
+         mutex.__data.__owner != thread.tid;
+}
+
 void NoteSharing(const Call& call) {
   const Sharing sharing = IsAlone() ? Sharing::kNone : SharingOf(call);
   if (sharing == Sharing::kNone) return;
@@ -135,7 +152,13 @@ bool ReachStep(const Thread& from) {
 std::uint32_t Choose(const Decision& decision, Thread* const* threads) {
   Job& job = ThisJob();
   Searcher& searcher = job.searcher;
-  if (searcher.exhaustive()) NotePlace(decision);
+  if (decision.moment == Moment::kStep && MayGiveUp(*ThisFrame().site))
+    searcher.saw_giving_up = true;
+  if (searcher.exhaustive()) {
+    NotePlace(decision);
+    for (std::size_t i = 0; i < decision.candidates.size(); ++i)
+      searcher.would_wait[i] = WouldWait(*threads[i]);
+  }
   TellWatchedWord(searcher.guide);
   const std::uint64_t hash = searcher.WantsState(decision) ? HashState(decision) : 0;
   const std::uint32_t choice = searcher.Choose(decision, IsAlone(), hash, TheBoard().frontier);
