@@ -80,6 +80,11 @@ TEST_F(Explore, FindsRacesThroughTheKernelAndBetweenProcesses) {
   }
 }
 
+TEST_F(Explore, SwitchesInsideALoopThatIsTooLongForEveryRun) {
+  EXPECT_FALSE(Search(1, Orders("counts_often")).Bool("fails_by_default"));
+  EXPECT_EQ(space_.Replay("found.rec").status, 128 + SIGABRT);
+}
+
 TEST_F(Explore, FindsAnAbaBugThatTakesSevenThreads) {
   Search(1, Guest("elimination", {"recycled_offers"}), {"--budget", "5m"});
   EXPECT_TRUE(Contains(space_.Replay("found.rec").err, "counts[value]"));

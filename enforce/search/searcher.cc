@@ -11,6 +11,9 @@ namespace {
 // One run in so many is the model for those that follow it.
 constexpr std::uint64_t kRunsPerModel = 32;
 
+// After so many, the default rule finishes a sampled run, which would else be too long to store.
+constexpr std::uint32_t kMostPreemptions = Script::kMaxTurns / 4;
+
 void Copy(std::span<const Departure> from, FixedVector<Departure, kMaxDepartures>& to) {
   to.Truncate(from.size());
   std::ranges::copy(from, to.begin());
@@ -139,6 +142,7 @@ void Searcher::NoteStep(const Candidate& step, bool alone) {
 }
 
 std::uint32_t Searcher::Sample(const Decision& decision, bool alone) {
+  if (preemptions_ >= kMostPreemptions) return 0;
   if (guide.leading()) return guide.Lead(decision);
   if (decision.moment == Moment::kStep) {
     // The table cannot see what memcpy or the kernel touches, so some runs do without it.

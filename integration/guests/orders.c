@@ -75,6 +75,7 @@ SCENARIO(leaves_a_mess) {
   OK(mkdir("made", 0700));
   OK(rename("precious", "made/moved"));
   OK(close(STDIN_FILENO));
+  OK(chdir("made"));
 }
 
 SCENARIO(reads_input) {
@@ -163,6 +164,16 @@ THREAD(HoldOrGiveUp) {
 }
 
 SCENARIO(gives_up) { Together(2, HoldOrGiveUp); }
+
+THREAD(CountOften) {
+  for (int i = 0; i < 50000; ++i) *(volatile int*)&balance += 1;
+  return NULL;
+}
+
+SCENARIO(counts_often) {
+  Together(2, CountOften);
+  Require(balance == 100000);
+}
 
 // Threads that meet only in the kernel.
 

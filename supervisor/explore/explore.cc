@@ -40,9 +40,10 @@ class Explorer {
     if (result_.progress.schedules == 0) result_.progress = workbench_.progress();
     result_.interrupted = workbench_.interrupted();
     result_.access_points = points_.chosen().size();
-    if (points_.too_frequent() != 0) {
-      result_.notes.push_back(fmt::format("{} conflicting accesses run too often to be points",
-                                          points_.too_frequent()));
+    if (!points_.frequent().empty() && !result_.failure) {
+      result_.notes.push_back(fmt::format("{} conflicting accesses run too often to be points{}",
+                                          points_.frequent().size(),
+                                          tried_frequent_ ? " in more than a few runs" : ""));
     }
     return result_;
   }
@@ -226,11 +227,28 @@ class Explorer {
     return std::exchange(candidates_, points_.candidates()) != points_.candidates();
   }
 
+  // A few long runs, in which even the accesses that run too often are points.
+  std::optional<Run> SampleFrequent(Phase phase, std::int64_t allowance) {
+    if (points_.frequent().empty() || endless_) return std::nullopt;
+    phase.start.accesses = points_.racing();
+    std::ranges::copy(points_.frequent(), std::back_inserter(phase.start.accesses));
+    phase.task.quota = std::max(phase.task.quota / 256, 4UL);
+    phase.task.step_limit = UINT64_MAX;
+    // How long such a run should take is not known, so none is taken for a hang.
+    phase.run_time = kNever;
+    phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
+    const std::uint64_t before = workbench_.progress().schedules;
+    const std::optional<Run> found = Perform(phase).kept;
+    tried_frequent_ = tried_frequent_ || workbench_.progress().schedules > before;
+    if (found) run_time_ += allowance;
+    return found;
+  }
+
   // Rounds grow, and the first has only synchronization for points.
   std::optional<Run> Sample(const Goal& goal, int rounds) {
     const bool exhaustive = options_.strategy == Strategy::kExhaustive;
     std::uint64_t quota = fast_ ? std::clamp(200'000 / (default_.decisions + 1), 8UL, 1000UL) : 24;
-    std::int64_t allowance = 2 * kSecond;
+    std::int64_t allowance = std::max(2 * kSecond, 4 * default_time_);
     for (int i = 0; i < rounds && !Over(); ++i) {
       // While points are still being found, it is too early to spend long on them.
       if (round_++ != 0 && !Refine()) {
@@ -238,13 +256,14 @@ class Explorer {
         allowance *= 4;
       }
       Phase phase = SearchPhase(goal, exhaustive ? Strategy::kPortfolio : options_.strategy, quota);
+      if (std::optional<Run> found = SampleFrequent(phase, allowance)) return found;
       const bool narrows = points_.racing() != points_.chosen();
       for (const bool narrow : {true, false}) {
         if (narrow && !narrows) continue;
         phase.start.accesses = narrow ? points_.racing() : points_.chosen();
         phase.task.quota = narrows && !narrow ? quota / 4 : quota;
         // Few steps need not mean little work.
-        if (result_.rewound) phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
+        phase.deadline = std::min(deadline_, MonotonicNow() + allowance);
         PhaseResult result = Perform(phase);
         if (result.kept) return result.kept;
         if (narrow || !narrows) leads_ = std::move(result.leads);
@@ -375,6 +394,11 @@ class Explorer {
     StoreSchedule(*taken, Verdict::kBan, options_);
     failure.preemptions = run.preemptions;
     failure.fewest = fewest;
+    if (run.departures.empty() && !run.accesses.empty()) {
+      failure.preemptions.reset();
+      failure.story = {
+          "a thread is switched out between two racing accesses, at the end of its time slice"};
+    }
     if (run.departures.empty()) return true;
     failure.strategy = kStrategyNames.at(static_cast<std::size_t>(run.strategy));
     Phase story = PhaseOf(Task::kFollow, 1);
@@ -451,6 +475,7 @@ class Explorer {
   Rewinding rewinding_ = Rewinding::kLate;
   bool fast_ = false;  // A run takes microseconds, not milliseconds, to set up.
   bool discovers_ = true;
+  bool tried_frequent_ = false;
   bool refined_ = false;
   bool saw_giving_up_ = false;
   ExploreResult result_;

@@ -17,7 +17,7 @@ struct Failure {
   Report report;                             // Its kind is empty after an exit.
   bool by_default = false;                   // The default schedule fails,
   bool always = false;                       // and no schedule that was tried passed.
-  std::optional<std::uint32_t> preemptions;  // Not known for a run under chaos.
+  std::optional<std::uint32_t> preemptions;  // Not known under chaos, or if time slices suffice.
   bool fewest = false;                       // No schedule with fewer fails in this way.
   std::string strategy;                      // The one that found it.
   std::vector<std::string> story;

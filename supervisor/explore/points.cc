@@ -127,6 +127,7 @@ PhaseResult Points::Choose(Workbench& workbench, Phase survey) {
   const std::map<std::uint64_t, SiteUse> uses = JudgeSurvey(result.survey, writers);
   chosen_.clear();
   racing_.clear();
+  frequent_.clear();
   for (auto& [site, facts] : candidates_) {
     if (const auto use = uses.find(KeyOfAccess(site)); use != uses.end()) {
       facts.seen = true;
@@ -134,17 +135,12 @@ PhaseResult Points::Choose(Workbench& workbench, Phase survey) {
       facts.racing = facts.racing || use->second.racing;
       facts.too_frequent = use->second.most_in_a_run > kMostPasses;
     }
+    if (facts.too_frequent && facts.wanted) frequent_.push_back(site);
     if (facts.too_frequent) continue;
     if (facts.wanted || !facts.seen) chosen_.push_back(site);
     if (facts.racing || !facts.seen) racing_.push_back(site);
   }
   return result;
-}
-
-std::size_t Points::too_frequent() const {
-  return std::ranges::count_if(candidates_, [](const auto& entry) {
-    return entry.second.too_frequent && entry.second.wanted;
-  });
 }
 
 }  // namespace samerun

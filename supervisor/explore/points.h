@@ -36,8 +36,8 @@ class Points {
   // Those among them that were seen to race, and the targets.
   const std::vector<Site>& racing() const { return racing_; }
   std::size_t candidates() const { return candidates_.size(); }
-  // How many were left out only because they run too often.
-  std::size_t too_frequent() const;
+  // Those that were left out only because they run too often.
+  const std::vector<Site>& frequent() const { return frequent_; }
 
  private:
   struct Facts {
@@ -51,6 +51,7 @@ class Points {
   std::map<Site, Facts> candidates_;
   std::vector<Site> chosen_;
   std::vector<Site> racing_;
+  std::vector<Site> frequent_;
 };
 
 }  // namespace samerun

@@ -38,13 +38,16 @@ constexpr auto kLooks = std::to_array<int>({
 constexpr auto kMakers = std::to_array<int>({
     SYS_pipe, SYS_pipe2, SYS_socketpair, SYS_eventfd, SYS_eventfd2, SYS_memfd_create,
     SYS_epoll_create, SYS_epoll_create1, SYS_signalfd4});
-// clang-format on
 
 // What these change ends with the process.
-constexpr auto kPrivate = std::to_array<int>(
-    {SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_mremap, SYS_brk, SYS_execve, SYS_execveat,
-     SYS_close_range, SYS_chdir, SYS_fchdir, SYS_umask, SYS_setsid, SYS_setpgid, SYS_prctl,
-     SYS_arch_prctl, SYS_set_tid_address, SYS_sched_setaffinity});
+constexpr auto kPrivate = std::to_array<int>({
+    SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_mremap, SYS_brk, SYS_execve, SYS_execveat,
+    SYS_close_range, SYS_setsid, SYS_setpgid, SYS_prctl, SYS_arch_prctl, SYS_set_tid_address,
+    SYS_sched_setaffinity, SYS_timer_create, SYS_timer_settime, SYS_timer_delete});
+
+// And so does what these change, which can also be put back.
+constexpr auto kSettings = std::to_array<int>({
+    SYS_chdir, SYS_fchdir, SYS_umask, SYS_alarm, SYS_setitimer});
 // clang-format on
 
 bool IsAmong(std::span<const int> numbers, const Call& call) {
@@ -90,7 +93,8 @@ bool IsHarmless(const Call& call) {
   }
 }
 
-bool IsPrivate(const Call& call) { return IsAmong(kPrivate, call); }
+bool IsPrivate(const Call& call) { return IsAmong(kPrivate, call) || IsSetting(call); }
+bool IsSetting(const Call& call) { return IsAmong(kSettings, call); }
 
 bool OpensToWrite(const Call& call) {
   if (call.number != SYS_open && call.number != SYS_openat) return call.number == SYS_creat;
@@ -103,7 +107,7 @@ bool IsDiscarded(int fd) {
 }
 
 Sharing SharingOf(const Call& call) {
-  if (IsAmong(kHarmless, call) || IsAmong(kMakers, call) || IsAmong(kPrivate, call)) {
+  if (IsAmong(kHarmless, call) || IsAmong(kMakers, call) || IsPrivate(call)) {
     return Sharing::kNone;
   }
   switch (call.number) {
@@ -135,7 +139,8 @@ bool CallsForSnapshot(const Call& call, Rewinding rewinding) {
   const bool shares =
       call.number == SYS_mmap && (call[3] & MAP_TYPE) != MAP_PRIVATE && (call[2] & PROT_WRITE) != 0;
   return rewinding == Rewinding::kEarly &&
-         (shares || call.number == SYS_socket || OpensToWrite(call) || IsAmong(kMakers, call));
+         (shares || IsSetting(call) || call.number == SYS_socket || OpensToWrite(call) ||
+          IsAmong(kMakers, call));
 }
 
 }  // namespace samerun::agent::search

@@ -14,6 +14,8 @@ bool OpensToWrite(const Call& call);
 bool IsHarmless(const Call& call);
 // What it changes ends with its process.
 bool IsPrivate(const Call& call);
+// It changes the working folder, the umask or an interval timer.
+bool IsSetting(const Call& call);
 // The search gives the guest /dev/null for stdout and stderr.
 bool IsDiscarded(int fd);
 
