@@ -3,21 +3,24 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("SAMERUN_BUILD", BENCH.parent / "build")).resolve()
 SAMERUN = str(BUILD / "samerun")
 ARMS = ("native", "pinned", "run", "record")
-# Not by default, since a check for races is slow. Each has a store of its own.
-LANE_ARMS = ("two-lanes", "checked")
+# Not by default, since a check for races is slow.
+LANE_ARMS = ("two-lanes", "checked", "ordered")
 # What trains the store of an arm.
-TRAINING = {"run": "run", "two-lanes": "two-lanes", "checked": "check"}
+TRAINING = {"run": "run", "two-lanes": "two-lanes", "checked": "check", "ordered": "check"}
 BASELINES = ("pinned", "native")
 PATIENCE_SECONDS = 600
 
@@ -34,17 +37,42 @@ def output_of(command: Sequence[object]) -> str:
     return done.stdout
 
 
+def first_thread_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    first_thread_share: float  # Of the CPU time.
+    peak_megabytes: float
+
+
+def usage_of(command: Sequence[str], statuses: Sequence[int] = (0,)) -> Usage:
+    """Runs the command with its output thrown away."""
+    with tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
+                                   stderr=errors)
+        # With a deadline of its own, subprocess polls, which blurs short times.
+        deadline = threading.Timer(PATIENCE_SECONDS, os.kill, (process.pid, signal.SIGKILL))
+        deadline.daemon = True
+        deadline.start()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        elapsed = time.perf_counter() - start
+        deadline.cancel()
+        first_thread = first_thread_seconds(process.pid)
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in statuses:
+            errors.seek(0)
+            raise Failure(f"{' '.join(command)} ended with {process.returncode}: "
+                          f"{errors.read()[-2000:]!r}")
+    return Usage(elapsed, first_thread / (used.ru_utime + used.ru_stime), used.ru_maxrss / 1e3)
+
+
 def seconds_of(command: Sequence[str]) -> float:
-    """Wall time, with the output thrown away."""
-    # timeout(1) keeps the deadline: with one of its own, subprocess polls, which blurs short times.
-    start = time.perf_counter()
-    done = subprocess.run(["timeout", "-sKILL", str(PATIENCE_SECONDS), *command],
-                          stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                          stderr=subprocess.PIPE)
-    elapsed = time.perf_counter() - start
-    if done.returncode != 0:
-        raise Failure(f"{' '.join(command)} ended with {done.returncode}: {done.stderr[-2000:]!r}")
-    return elapsed
+    return usage_of(command).seconds
 
 
 class Scratch:
@@ -70,12 +98,13 @@ class Scratch:
             "record": [SAMERUN, "record", "-o", str(self.recording), "--"],
             "two-lanes": [SAMERUN, "run", f"--store={self.path}/lanes.db", "--lanes=2", "--"],
             "check": [SAMERUN, "record", "-o", str(self.recording), *checked, "--"],
-            "checked": [SAMERUN, "run", *checked, "--"],
+            "checked": [SAMERUN, "run", *checked, "--stats", str(self._stats), "--"],
+            "ordered": [SAMERUN, "run", *checked, "--lanes=2", "--"],
         }
         return wrappers[arm]
 
     def stats(self) -> dict[str, float]:
-        """Of the last `run` or `frozen`."""
+        """Of the last `run`, `frozen` or `checked`."""
         return dict(json.loads(self._stats.read_text()))
 
 

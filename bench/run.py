@@ -3,12 +3,14 @@
 import argparse
 import os
 import platform
+import resource
 import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from arms import ARMS, LANE_ARMS
-from sections import COMPRESSORS, SECTIONS, Plan
+from plan import Plan
+from sections import COMPRESSORS, SECTIONS
 from server import LOADS
 
 
@@ -55,6 +57,8 @@ def describe_machine() -> str:
 
 def main() -> int:
     arguments = parse_arguments()
+    # Each idle connection takes a descriptor here, and one in the server.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     loads = [load for load in arguments.loads if load in LOADS]
     without_mysql = [load for load in loads if not load.startswith("mysql-")]
     if "MYSQL_HOME" not in os.environ and loads != without_mysql:

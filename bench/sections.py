@@ -2,17 +2,16 @@
 
 import math
 import random
-import subprocess
-import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 
-from arms import BASELINES, BUILD, SAMERUN, TRAINING, Failure, Scratch, new_scratch, seconds_of
+from arms import BASELINES, BUILD, LANE_ARMS, SAMERUN, Scratch, seconds_of, usage_of
+from plan import Plan, new_samples, versus_baselines
 from report import figure, median, percent, quotient, ratio, row, table
+from scale import commands, scale
 from server import running
 
+FIRST_LANE = "First lane's share of CPU time"
 COMPRESSORS = {
     "pbzip2": ["pbzip2", "-p2", "-c"],
     "pigz": ["pigz", "-p2", "-c"],
@@ -20,61 +19,21 @@ COMPRESSORS = {
     "zstd": ["zstd", "-T2", "-9", "-B2M", "-c"],
 }
 
-# Each arm's figure in each round. An arm that did not run has none.
-Samples = defaultdict[str, list[float]]
-
-
-def new_samples() -> Samples:
-    return defaultdict(list)
-
-
-@dataclass
-class Plan:
-    loads: list[str]
-    compressors: list[str]
-    arms: list[str]
-    seconds: int
-    train_seconds: int
-    rounds: int
-    clients: int
-    failures: list[str] = field(default_factory=list)
-
-    def turns(self, repeat: int = 1) -> Iterator[str]:
-        """The arms, round by round, every other round backwards so that drift cancels."""
-        for number in range(self.rounds * repeat):
-            yield from reversed(self.arms) if number % 2 else self.arms
-
-    def for_each(self, names: Iterable[str], measure: Callable[[str, Scratch], None]) -> None:
-        """One program that fails does not stop the others."""
-        for name in names:
-            try:
-                with new_scratch() as scratch:
-                    measure(name, scratch)
-            except (Failure, OSError, subprocess.TimeoutExpired) as failure:
-                row(name, "FAILED")
-                print(f"bench: {failure}", file=sys.stderr)
-                self.failures.append(name)
-
-    def trainings(self) -> list[str]:
-        return [TRAINING[arm] for arm in self.arms if arm in TRAINING]
-
-    def train(self, load: str, scratch: Scratch) -> None:
-        for arm in self.trainings():
-            with running(load, scratch, scratch.wrapper(arm)) as server:
-                server.serve(self.train_seconds, self.clients)
-
-
-def versus_baselines(samples: Samples, arm: str) -> list[str]:
-    return [ratio(samples[arm], samples[baseline]) for baseline in BASELINES]
-
 
 def compare_serving(plan: Plan, title: str, loads: Iterable[str], disk: Sequence[str]) -> None:
     def measure(load: str, scratch: Scratch) -> None:
-        rates, p99s, errors, stops = (new_samples() for _ in range(4))
+        rates, p99s, errors, stops, shares = (new_samples() for _ in range(5))
+        lanes = math.nan
         plan.train(load, scratch)
         for arm in plan.turns():
             with running(load, scratch, [*disk, *scratch.wrapper(arm)]) as server:
+                first_lane, cpu = server.first_lane_seconds(), server.cpu_seconds()
                 served = server.serve(plan.seconds, plan.clients)
+                if arm in LANE_ARMS:
+                    shares[arm].append(quotient(server.first_lane_seconds() - first_lane,
+                                                server.cpu_seconds() - cpu))
+            if arm == "checked":
+                lanes = scratch.stats()["lanes"]
             rates[arm].append(served.rate)
             p99s[arm].append(served.p99_ms)
             errors[arm].append(served.errors)
@@ -84,10 +43,11 @@ def compare_serving(plan: Plan, title: str, loads: Iterable[str], disk: Sequence
             row(load, arm, figure(median(rates[arm])), *versus_baselines(rates, arm),
                 ratio(rates[arm], rates["run"]) if arm == "record" else "-",
                 figure(median(p99s[arm]), 2), ratio(p99s[arm], p99s["pinned"]),
-                figure(sum(errors[arm])), figure(median(stops[arm])))
+                figure(sum(errors[arm])), figure(median(stops[arm])),
+                figure(lanes if arm == "checked" else math.nan), percent(median(shares[arm]), 1))
 
     table(title, "Load", "Arm", "Requests/s", "/ pinned", "/ native", "/ run", "p99 ms",
-          "p99 / pinned", "Errors", "ptrace stops, boot included")
+          "p99 / pinned", "Errors", "ptrace stops, boot included", "Lanes chosen", FIRST_LANE)
     plan.for_each(loads, measure)
 
 
@@ -200,19 +160,23 @@ def compress(plan: Plan) -> None:
         for arm in plan.trainings():
             seconds_of([*scratch.wrapper(arm), *command])
         file.write_bytes(measured)
-        times = new_samples()
+        times, shares = new_samples(), new_samples()
         for arm in plan.turns():
-            times[arm].append(seconds_of([*scratch.wrapper(arm), *command]))
+            usage = usage_of([*scratch.wrapper(arm), *command])
+            times[arm].append(usage.seconds)
+            if arm in LANE_ARMS:
+                shares[arm].append(usage.first_thread_share)
         for arm in plan.arms:
-            row(name, arm, figure(median(times[arm]), 2), *versus_baselines(times, arm))
+            row(name, arm, figure(median(times[arm]), 2), *versus_baselines(times, arm),
+                percent(median(shares[arm]), 1))
 
     training, measured = (text(seed, megabytes * 10**6) for seed in (1, 2))
     table(f"Compressing {megabytes} MB (ratios of time: lower is better)", "Program", "Arm", "s",
-          "/ pinned", "/ native")
+          "/ pinned", "/ native", FIRST_LANE)
     plan.for_each(plan.compressors, measure)
 
 
 SECTIONS = {
     section.__name__: section
-    for section in (throughput, reuse, fsync, startup, memory, recording, compress)
+    for section in (throughput, reuse, fsync, startup, memory, recording, compress, scale, commands)
 }

@@ -8,14 +8,14 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from arms import BENCH, BUILD, PATIENCE_SECONDS, Failure, Scratch, output_of
+from arms import BENCH, BUILD, PATIENCE_SECONDS, Failure, Scratch, first_thread_seconds, output_of
 
 LOADS = ("memcached", "redis", "apache", "nginx",
-         "mariadb-point", "mariadb-rw", "mysql-point", "mysql-rw")
+         "mariadb-point", "mariadb-rw", "mariadb-sums", "mysql-point", "mysql-rw", "mysql-sums")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,21 @@ class Server:
         rate, p99, errors = workload("load", self._load, self._port, seconds, clients).split()
         return Served(float(rate), math.nan if p99 == "-" else float(p99), int(errors))
 
+    @contextmanager
+    def idle_connections(self, count: int) -> Iterator[None]:
+        with ExitStack() as stack:
+            for _ in range(count):
+                stack.enter_context(socket.create_connection(("127.0.0.1", self._port), 60))
+            workload("wait", self._load, self._port)  # It has accepted them all.
+            yield
+
+    def first_lane_seconds(self) -> float:
+        return first_thread_seconds(self._process.pid)
+
+    def cpu_seconds(self) -> float:
+        ticks = Path(f"/proc/{self._process.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
     def megabytes(self) -> float:
         """Proportional set size, so that what the processes share counts once."""
         rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family_of(self._process.pid))
@@ -87,12 +102,13 @@ class Server:
 
 
 @contextmanager
-def running(load: str, scratch: Scratch, wrapper: Sequence[str]) -> Iterator[Server]:
+def running(load: str, scratch: Scratch, wrapper: Sequence[str],
+            flags: Sequence[str] = ()) -> Iterator[Server]:
     """Boots the server on fresh data, and demands a clean shutdown."""
     directory, log, port = scratch.path / "server", scratch.path / "output", free_port()
     workload("prepare", load, directory)
     output_of(["sync", "--file-system", directory])  # Or the first fsync pays for the copy.
-    command = [*wrapper, *workload("command", load, directory, port).splitlines()]
+    command = [*wrapper, *workload("command", load, directory, port).splitlines(), *flags]
     with log.open("wb") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
