@@ -52,6 +52,8 @@ class Plan:
         for arm in self.trainings():
             with running(load, scratch, scratch.wrapper(arm)) as server:
                 server.serve(self.train_seconds, self.clients)
+            if arm == "check" and "data race" not in (scratch.path / "output").read_text():
+                raise Failure(f"{load} was not checked for races")
 
 
 def versus_baselines(samples: Samples, arm: str) -> list[str]:

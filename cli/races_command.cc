@@ -86,13 +86,15 @@ const CommandRegistration kRaces(45, "races", "Find the data races in a recordin
 
 }  // namespace
 
-void CheckAfterRecording(const std::string& recording, const std::string& store, bool quiet) {
+void CheckAfterRecording(int recording, int store, bool quiet) {
   // A replay collects every child of its process, so it needs one that traces no other guest.
-  const std::string store_option = "--store=" + store;
+  const std::string store_option = fmt::format("--store=/dev/fd/{}", store);
+  const std::string recording_path = fmt::format("/dev/fd/{}", recording);
   const pid_t child = fork();
   if (child == 0) {
+    for (const int fd : {recording, store}) fcntl(fd, F_SETFD, 0);
     execl("/proc/self/exe", "samerun", "races", "--sample", quiet ? "--json" : "--summary",
-          store_option.c_str(), "--", recording.c_str(), nullptr);
+          store_option.c_str(), recording_path.c_str(), nullptr);
     _exit(kOwnFailureStatus);
   }
   int status = 0;

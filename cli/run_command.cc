@@ -61,9 +61,16 @@ void SetUpChaos(Arguments& arguments) {
 }
 
 void CheckAtEnd(LiveOptions& options) {
-  options.on_finish = [&options, before = options.on_finish](const Stats& stats) {
+  // The supervisor may have given up root by the end.
+  const auto files = std::make_shared<std::pair<UniqueFd, UniqueFd>>();
+  options.on_start = [&options, files, before = options.on_start] {
+    if (before) before();
+    files->first = UniqueFd(open(options.recording.c_str(), O_RDONLY | O_CLOEXEC));
+    files->second = UniqueFd(open(options.store.c_str(), O_RDWR | O_CLOEXEC));
+  };
+  options.on_finish = [&options, files, before = options.on_finish](const Stats& stats) {
     if (before) before(stats);
-    CheckAfterRecording(options.recording, options.store, options.quiet);
+    CheckAfterRecording(files->first.get(), files->second.get(), options.quiet);
   };
 }
 

@@ -39,7 +39,7 @@ int Save(const Arguments& arguments) {
   const std::string partial = path + "." + std::to_string(getpid()) + ".partial";
   RecordingWriter copy(partial, /*overwrite=*/false);
   try {
-    RecordingReader recording(source);
+    RecordingReader recording(source, RecordingReader::Writer::kPaused);
     CopyRecording(recording, copy);
     supervisor.Ask(kAskRelease);
     copy.Finish();

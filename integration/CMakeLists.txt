@@ -38,6 +38,11 @@ foreach(source ${guest_sources})
   endif()
 endforeach()
 
+# The tests replay recordings of it. A new format adds one; see docs/development.md.
+add_guest(released released/x86_64/guest.c)
+target_compile_options(${guest_target} PRIVATE -fno-stack-protector)
+target_link_options(${guest_target} PRIVATE -static -nostdlib -Wl,-eStart)
+
 add_guest(twins-tsan guests/twins.c)
 target_compile_options(${guest_target} PRIVATE -fsanitize=thread)
 target_link_options(${guest_target} PRIVATE -fsanitize=thread)

@@ -102,7 +102,8 @@ TEST_F(Production, TheSupervisorGivesUpRootWithItsGuestAndKeepsWorking) {
   if (geteuid() != 0) GTEST_SKIP() << "changing users needs root";
   Publish("service");
   const Process guest =
-      space_.Start(UnderRecord("rec", {"--stats", "stats.json"}) + Argv{"./service", "drop_root"});
+      space_.Start(UnderRecord("rec", {"--stats", "stats.json", "--store", "store"}) +
+                   Argv{"./service", "drop_root"});
   ASSERT_TRUE(guest.WaitForOutput("dropped; no new privileges: 1")) << guest.Out() << guest.Err();
   const pid_t supervisor = TracerOf(guest.pid());
   for (const auto& task : fs::directory_iterator("/proc/" + std::to_string(supervisor) + "/task")) {
@@ -118,6 +119,7 @@ TEST_F(Production, TheSupervisorGivesUpRootWithItsGuestAndKeepsWorking) {
   const Outcome recorded = guest.Wait();
   ASSERT_TRUE(Succeeded(recorded));
   EXPECT_TRUE(Contains(recorded.out, "exec works"));
+  EXPECT_TRUE(Contains(recorded.err, "no data race"));
   EXPECT_GT(Json(space_.Read("stats.json")).Number("points"), 0);
   EXPECT_TRUE(SameBehaviour(recorded, space_.Replay("rec")));
 }

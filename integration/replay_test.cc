@@ -139,6 +139,20 @@ TEST_F(Replay, RepeatsParallelCompressors) {
   EXPECT_TRUE(Repeats());
 }
 
+// If this fails, the agent's rules or journal have changed in a way that breaks users' recordings.
+TEST_F(Replay, RepeatsARecordingOfEachReleasedFormat) {
+  const Outcome outcome = space_.Replay(SourcePath("integration/released/x86_64/format-1.rec"));
+  if (Refused(outcome, 125, "this CPU lacks")) GTEST_SKIP() << outcome.err;
+  EXPECT_TRUE(Exited(outcome, 15));
+  EXPECT_EQ(outcome.out, "bd9775ab3f943302\n");
+}
+
+TEST_F(Replay, WaitsForARecordingThatOutlastsTheFirstProcess) {
+  const Process recorder = space_.Start(UnderRecord("rec") + Shell("(sleep 0.3; echo late) &"));
+  ASSERT_TRUE(Succeeded(recorder.Wait()));
+  EXPECT_EQ(space_.Replay("rec").out, "late\n");
+}
+
 TEST_F(Replay, ARecordingIsOnePrivateFile) {
   ASSERT_TRUE(Succeeded(Record(random_)));
   EXPECT_EQ(fs::status(space_.Path("rec")).permissions(),

@@ -50,7 +50,9 @@ class RecordingWriter {
 // checked when it is read. Any fault throws UserError. Use from one thread at a time.
 class RecordingReader {
  public:
-  explicit RecordingReader(const std::string& path);
+  // Waits some seconds for a writer to finish, unless the caller has had it pause.
+  enum class Writer : std::uint8_t { kAwaited, kPaused };
+  explicit RecordingReader(const std::string& path, Writer writer = Writer::kAwaited);
   RecordingReader(RecordingReader&&) noexcept;
   RecordingReader& operator=(RecordingReader&&) noexcept;
   ~RecordingReader();

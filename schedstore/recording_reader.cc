@@ -37,12 +37,25 @@ struct Stream {
   }
 };
 
+// `record` returns with the guest's first process, and others may still be running.
+AtomicFile& Finished(AtomicFile& file) {
+  try {
+    const AtomicFile::Lock lock(file, Intent::kRead);
+  } catch (const UserError&) {
+    throw UserError(Cause{"the recording " + file.path() + " is still being written"},
+                    Remedy{"wait until all of the guest's processes have ended, or take a copy "
+                           "with `samerun save PID`"});
+  }
+  return file;
+}
+
 }  // namespace
 
 class RecordingReader::Impl {
  public:
-  explicit Impl(const std::string& path)
-      : file_(path, kRecordingFormat, O_RDONLY), db_(file_, Intent::kRead) {
+  Impl(const std::string& path, Writer writer)
+      : file_(path, kRecordingFormat, O_RDONLY),
+        db_(writer == Writer::kPaused ? file_ : Finished(file_), Intent::kRead) {
     if (db_.blank()) {
       throw UserError(Cause{"the recording " + path + " is empty or truncated"},
                       Remedy{std::string(kRecordingFormat.damage_remedy)});
@@ -171,7 +184,8 @@ class RecordingReader::Impl {
   std::vector<std::byte> cached_bytes_;
 };
 
-RecordingReader::RecordingReader(const std::string& path) : impl_(std::make_unique<Impl>(path)) {}
+RecordingReader::RecordingReader(const std::string& path, Writer writer)
+    : impl_(std::make_unique<Impl>(path, writer)) {}
 RecordingReader::RecordingReader(RecordingReader&&) noexcept = default;
 RecordingReader& RecordingReader::operator=(RecordingReader&&) noexcept = default;
 RecordingReader::~RecordingReader() = default;

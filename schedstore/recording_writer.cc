@@ -38,6 +38,7 @@ class RecordingWriter::Impl {
   explicit Impl(const std::string& path)
       : file_(path, kRecordingFormat, O_RDWR | O_CREAT | O_EXCL, 0600) {
     try {
+      lock_.emplace(file_, Intent::kWrite);
       db_.emplace(file_, Intent::kWrite);
       db_->Run("INSERT INTO summary VALUES(0, 0)");
       Insert(log_);
@@ -57,6 +58,7 @@ class RecordingWriter::Impl {
     } catch (...) {
       failure_ = std::current_exception();
       db_.reset();
+      lock_.reset();
       throw;
     }
   }
@@ -109,6 +111,7 @@ class RecordingWriter::Impl {
     db_->Run("UPDATE summary SET complete = ?, checksum = ?", complete_, checksum);
     db_->Commit(complete_ ? Survives::kPowerLoss : Survives::kKill);
     committed_checksum_ = checksum;
+    if (complete_) lock_.reset();
   }
 
  private:
@@ -189,6 +192,7 @@ class RecordingWriter::Impl {
   }
 
   AtomicFile file_;
+  std::optional<AtomicFile::Lock> lock_;  // Until there is no more to write.
   std::optional<Database> db_;
   std::exception_ptr failure_;
   std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor_{ZSTD_createCCtx(),

@@ -56,7 +56,11 @@ AtomicFile::AtomicFile(std::string path, const FileFormat& format, int flags, un
         Cause{Name() + (S_ISDIR(status.st_mode) ? " is a folder" : " is not a regular file")},
         Remedy{"give the name of a file"});
   }
-  fd_ = UniqueFd(open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode));
+  // As in a shell. Linux would open the file anew, which takes rights that we may have given up.
+  constexpr std::string_view kInherited = "/dev/fd/";
+  fd_ = UniqueFd(path_.starts_with(kInherited) && (flags & O_EXCL) == 0 && S_ISREG(status.st_mode)
+                     ? fcntl(std::atoi(&path_[kInherited.size()]), F_DUPFD_CLOEXEC, 0)
+                     : open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode));
   if (fd_) return;
   const int error = errno;
   if (error == EEXIST) {

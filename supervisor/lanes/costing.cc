@@ -9,6 +9,9 @@
 namespace samerun {
 namespace {
 
+constexpr std::uint64_t kMostStops = 100'000;
+constexpr std::uint64_t kPointsPerStop = 100;
+
 class CostingReplay : public ReplaySession {
  public:
   explicit CostingReplay(const std::string& recording) : ReplaySession({recording, false, true}) {}
@@ -24,7 +27,15 @@ class CostingReplay : public ReplaySession {
                                           : ReplaySession::Serve(tracee, request, arguments);
   }
 
+  // An ordered access that has no room for a jump stops the guest at every pass.
+  std::int64_t OnTick() override {
+    keeps_trapping = supervisor().stops() > kMostStops + world().state.points / kPointsPerStop;
+    if (keeps_trapping) supervisor().Abort();
+    return ReplaySession::OnTick();
+  }
+
   LanePlanner planner{world()};
+  bool keeps_trapping = false;
 };
 
 }  // namespace
@@ -47,7 +58,9 @@ void PlanLanes(const std::string& recording, const Book& checked, Store& store) 
   CostingReplay replay(recording);
   replay.planner.Learn({ordered.begin(), ordered.end()}, true);
   replay.Run();
-  store.Merge({checked.program, checked.modules, {}, {}, {}, replay.planner.Learned()});
+  std::optional<LanePlan> plan = replay.planner.Learned();
+  if (plan && replay.keeps_trapping) plan->parallel_permille = 0;
+  store.Merge({checked.program, checked.modules, {}, {}, {}, plan});
 }
 
 }  // namespace samerun
