@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -14,6 +16,7 @@
 #include "cli/text_file.h"
 #include "schedstore/store.h"
 #include "schedstore/support/error.h"
+#include "schedstore/support/unique_fd.h"
 #include "supervisor/lanes/costing.h"
 #include "supervisor/races/suppressions.h"
 
@@ -93,9 +96,17 @@ void CheckAfterRecording(int recording, int store, bool quiet) {
   const pid_t child = fork();
   if (child == 0) {
     for (const int fd : {recording, store}) fcntl(fd, F_SETFD, 0);
+    std::signal(SIGTERM, SIG_DFL);
     execl("/proc/self/exe", "samerun", "races", "--sample", quiet ? "--json" : "--summary",
           store_option.c_str(), recording_path.c_str(), nullptr);
     _exit(kOwnFailureStatus);
+  }
+  // The supervisor has left the terminal, so Ctrl-C does not reach the check.
+  constexpr int kQuietMs = 3000;
+  const UniqueFd ending(static_cast<int>(syscall(SYS_pidfd_open, child, 0)));
+  if (pollfd entry{ending.get(), POLLIN, 0}; ending && !quiet && poll(&entry, 1, kQuietMs) == 0) {
+    Say(fmt::format(
+        "the recording is complete, and is being checked for races; `kill {}` skips that", child));
   }
   int status = 0;
   if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) != child || !WIFEXITED(status) ||
