@@ -57,6 +57,14 @@ void CodeLanePlan(Coder& coder, auto& plan) {
 }
 
 template <typename Coder>
+void CodeHazard(Coder& coder, auto& hazard) {
+  coder.Enum(hazard.kind, Hazard::kNesting);
+  coder.List(hazard.sites, kMaxHazardParts, [&](auto& site) { CodeSite(coder, site); });
+  coder.List(hazard.names, kMaxHazardParts, [&](auto& name) { coder.Text(name); });
+  coder.List(hazard.locks, kMaxHazardParts, [&](auto& lock) { CodeSite(coder, lock); });
+}
+
+template <typename Coder>
 void CodeBook(Coder& coder, auto& book) {
   CodeModule(coder, book.program);
   coder.List(book.modules, kMaxModules, [&](auto& module) { CodeModule(coder, module); });
@@ -142,6 +150,26 @@ LanePlan DecodeLanePlan(std::string_view bytes) {
   CodeLanePlan(decoder, plan);
   decoder.in.ExpectEnd();
   return plan;
+}
+
+std::string EncodeHazard(const Hazard& hazard) {
+  Encoder encoder;
+  CodeHazard(encoder, hazard);
+  return encoder.out.Take();
+}
+
+Hazard DecodeHazard(std::string_view bytes) {
+  Decoder decoder{ByteReader(bytes, "a prediction in the store")};
+  Hazard hazard;
+  CodeHazard(decoder, hazard);
+  decoder.in.ExpectEnd();
+  const std::size_t pairs = hazard.kind == Hazard::kCycle ? hazard.names.size() : 1;
+  const bool nests = hazard.kind == Hazard::kNesting;
+  if (pairs == 0 || hazard.sites.size() != 2 * pairs ||
+      hazard.names.size() != (nests ? 2 : pairs) || (nests && hazard.locks.size() < 2)) {
+    decoder.in.Fail("its parts do not fit its kind");
+  }
+  return hazard;
 }
 
 Book DecodeBook(std::string_view bytes) {

@@ -13,8 +13,10 @@ std::string EncodeBook(const Book& book);
 // Throws UserError unless `bytes` is a whole book within the limits of the format.
 Book DecodeBook(std::string_view bytes);
 
-// The same for a book's plan, which only a store holds.
+// The same for a book's plan and its hazards, which only a store holds.
 std::string EncodeLanePlan(const LanePlan& plan);
 LanePlan DecodeLanePlan(std::string_view bytes);
+std::string EncodeHazard(const Hazard& hazard);
+Hazard DecodeHazard(std::string_view bytes);
 
 }  // namespace samerun

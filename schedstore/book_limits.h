@@ -11,6 +11,8 @@ namespace samerun {
 inline constexpr std::size_t kMaxModules = 1 << 12;
 inline constexpr std::size_t kMaxKnownSites = 1 << 16;
 inline constexpr std::size_t kMaxRaces = 1 << 16;
+inline constexpr std::size_t kMaxHazards = 1 << 14;
+inline constexpr std::size_t kMaxHazardParts = 1 << 12;
 inline constexpr std::size_t kMaxChecked = 1 << 12;
 inline constexpr std::size_t kMaxAccesses = 1 << 16;  // Of one schedule.
 

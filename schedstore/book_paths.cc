@@ -39,6 +39,10 @@ std::vector<Edge> ReachableEdges(const std::vector<Edge>& edges) {
   return Walk(edges, {NodeId::kRequestRoot, NodeId::kProgramRoot}, &Edge::from, &Edge::to);
 }
 
+std::vector<Edge> RequestEdges(const std::vector<Edge>& edges) {
+  return Walk(edges, {NodeId::kRequestRoot}, &Edge::from, &Edge::to);
+}
+
 Book ApprovedPart(const Book& book) {
   Book part = book;
   std::erase_if(part.schedules,
@@ -53,7 +57,7 @@ Book ApprovedPart(const Book& book) {
   std::vector<Edge> steps;
   std::vector<Edge> ends;
   std::vector<NodeId> last_nodes;
-  for (const Edge& edge : Walk(book.edges, {NodeId::kRequestRoot}, &Edge::from, &Edge::to)) {
+  for (const Edge& edge : RequestEdges(book.edges)) {
     if (!IsEnd(edge)) {
       steps.push_back(edge);
     } else if (approved.contains(edge.schedule)) {

@@ -17,6 +17,8 @@ std::string ScheduleName(ScheduleId id);
 
 // The edges that a root leads to, parents first.
 std::vector<Edge> ReachableEdges(const std::vector<Edge>& edges);
+// Those of them that are on the paths of requests.
+std::vector<Edge> RequestEdges(const std::vector<Edge>& edges);
 
 // `book` with only its approved schedules and the edges on their paths.
 Book ApprovedPart(const Book& book);

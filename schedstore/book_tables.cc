@@ -46,6 +46,11 @@ constexpr std::string_view kTables[] = {
     " address INTEGER, other_module INTEGER, other_address INTEGER,"
     " PRIMARY KEY(book, module, address, other_module, other_address)) WITHOUT ROWID",
 };
+constexpr AddedTable kAddedTables[] = {
+    {2,
+     "CREATE TABLE hazards(book INTEGER REFERENCES books ON DELETE CASCADE, id INTEGER,"
+     " hazard BLOB, PRIMARY KEY(book, id)) WITHOUT ROWID"},
+};
 // NOLINTEND(bugprone-suspicious-missing-comma)
 
 // Converts each row. More than `max` of them is damage.
@@ -241,9 +246,28 @@ void ReadFindings(Database& db, BookId id, Book& book) {
       kMaxGuards, [](const Rows& row) {
         return Guard{SiteOf(row), {row.Get<ModuleId>(2), row.Get(3)}};
       });
+  if (db.version() < 2) return;
+  book.hazards =
+      ReadList(db, db.Query("SELECT hazard FROM hazards WHERE book = ?", id), kMaxHazards,
+               [](const Rows& row) { return DecodeHazard(AsText(row.Blob(0))); });
+}
+
+// Names can differ from one recording to the next.
+std::uint64_t IdOf(const Hazard& hazard) {
+  std::uint64_t id = hazard.kind;
+  for (const std::vector<Site>* sites : {&hazard.sites, &hazard.locks}) {
+    for (const Site& site : *sites) id = Mix(id, KeyOf({site}));
+  }
+  return id;
 }
 
 void MergeFindings(Database& db, BookId book, const Book& delta) {
+  InsertUpTo(db, "SELECT count(*) FROM hazards WHERE book = ?", book, delta.hazards, kMaxHazards,
+             [&](const Hazard& hazard) {
+               const std::string bytes = EncodeHazard(hazard);
+               return db.Run("INSERT OR IGNORE INTO hazards VALUES(?, ?, ?)", book, IdOf(hazard),
+                             AsBytes(bytes));
+             });
   InsertUpTo(db, "SELECT count(*) FROM races WHERE book = ?", book, delta.races, kMaxRaces,
              [&](const KnownRace& race) {
                return db.Run("INSERT OR IGNORE INTO races VALUES(?, ?, ?, ?, ?, ?, ?)", book,
@@ -272,8 +296,9 @@ void MergeFindings(Database& db, BookId book, const Book& delta) {
 constexpr FileFormat kStoreFormat{
     .noun = "store",
     .application_id = 0x53527374,  // "SRst"
-    .version = 1,
+    .version = 2,
     .tables = kTables,
+    .added_tables = kAddedTables,
     .damage_remedy =
         "restore it from a copy, or delete it so that its schedules are learned again"};
 
@@ -357,6 +382,13 @@ void MergeIntoBook(Database& db, BookId book, const Book& delta, MergeSource sou
   MergeSchedules(db, book, delta.schedules, source);
   MergeEdges(db, book, delta.edges);
   MergeFindings(db, book, delta);
+}
+
+void DropGuard(Database& db, const Guard& guard) {
+  db.Run(
+      "DELETE FROM guards WHERE module = ? AND address = ? AND other_module = ? AND other_address "
+      "= ?",
+      guard.first.module, guard.first.offset, guard.second.module, guard.second.offset);
 }
 
 void ReplaceEdges(Database& db, BookId book, const std::vector<Edge>& edges) {

@@ -1,5 +1,5 @@
 // A book's rows in a store. To keep something more for each book, add a table whose `book` column
-// cascades from `books`, and a step each to ReadBook and MergeIntoBook.
+// cascades from `books` to those of a new version, and a step each to ReadBook and MergeIntoBook.
 #pragma once
 
 #include <vector>
@@ -25,6 +25,8 @@ void DropBook(Database& db, BookId book);
 enum class MergeSource { kRun, kStore };  // As for Store::Merge and Store::Import.
 void MergeIntoBook(Database& db, BookId book, const Book& delta, MergeSource source);
 
+// From every book.
+void DropGuard(Database& db, const Guard& guard);
 void ReplaceEdges(Database& db, BookId book, const std::vector<Edge>& edges);
 
 }  // namespace samerun

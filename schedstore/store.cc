@@ -153,6 +153,12 @@ void Store::SetStanding(const std::vector<ScheduleId>& schedules, Standing stand
   transaction.db.Commit(Survives::kPowerLoss);
 }
 
+void Store::DropGuards(const std::vector<Guard>& guards) {
+  Transaction transaction(*file_, Intent::kWrite);
+  for (const Guard& guard : guards) DropGuard(transaction.db, guard);
+  transaction.db.Commit(Survives::kPowerLoss);
+}
+
 Store::Collected Store::CollectGarbage(const BuildIdOf& build_id_of) {
   Transaction transaction(*file_, Intent::kWrite);
   Collected collected;

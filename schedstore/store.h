@@ -74,6 +74,8 @@ class Store {
   // Applies to every book that has one of the schedules.
   void SetStanding(const std::vector<ScheduleId>& schedules, Standing standing);
 
+  void DropGuards(const std::vector<Guard>& guards);
+
   struct Collected {
     std::size_t books = 0;
     std::size_t edges = 0;

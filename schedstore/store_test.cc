@@ -283,7 +283,7 @@ TEST_F(StoreFile, NamesWhatIsWrongWithAFileAndLeavesIt) {
   expect_refusal("truncated");
   SetContent(sound.substr(0, 4096) + std::string(sound.size() - 4096, 'x'));
   expect_refusal("damaged");
-  for (const auto& [edit, text] : {std::pair{"PRAGMA user_version = 2", "newer format"},
+  for (const auto& [edit, text] : {std::pair{"PRAGMA user_version = 3", "newer format"},
                                    {"PRAGMA application_id = 0", "another kind"},
                                    {"UPDATE edges SET operation = 200", "column 'operation'"},
                                    {"UPDATE schedules SET standing = -1", "column 'standing'"},
@@ -292,6 +292,29 @@ TEST_F(StoreFile, NamesWhatIsWrongWithAFileAndLeavesIt) {
     Sql(edit);
     expect_refusal(text);
   }
+}
+
+TEST_F(StoreFile, AVersion1FileOpensWholeAndIsMigratedByItsFirstChange) {
+  Book book = SampleBook();
+  book.guards = {{{ModuleId{1}, 2}, {ModuleId{1}, 3}}};
+  Open().Merge(book);
+  const std::string whole = Canonical(Load());
+  Sql("DROP TABLE hazards; PRAGMA user_version = 1");
+  const std::string old = Content();
+  EXPECT_EQ(Canonical(Load()), whole);
+  EXPECT_TRUE(Open().Check().empty());
+  EXPECT_TRUE(Content() == old);
+
+  Book delta = EmptyBook();
+  delta.hazards = {{Hazard::kRace, {{ModuleId{1}, 5}, {ModuleId{1}, 6}}, {"total"}}};
+  for (int time = 0; time < 2; ++time) Open().Merge(delta);
+  EXPECT_EQ(Content().at(63), 2);  // The last byte of user_version.
+  EXPECT_EQ(Canonical(Load()), whole);
+  ASSERT_EQ(Load().hazards.size(), 1);
+  EXPECT_EQ(EncodeHazard(Load().hazards[0]), EncodeHazard(delta.hazards[0]));
+  EXPECT_TRUE(Open().Check().empty());
+  Sql("UPDATE hazards SET hazard = x'01000000'");
+  EXPECT_FALSE(Open().Check().empty());
 }
 
 TEST_F(StoreFile, CheckFindsContradictions) {

@@ -43,6 +43,18 @@ struct KnownRace {
   bool hand_off = false;  // One of the two polls a flag that the other sets.
 };
 
+// What a check expects of other orders of a recording's critical sections.
+struct Hazard {
+  // A nesting is one thread's part of a cycle that no recording may have the rest of.
+  enum Kind : std::uint8_t { kRace, kCycle, kNesting } kind{};
+  // A race's two accesses, the lesser first. Or else, for each thread, the calls that take the lock
+  // which it holds and the one which it wants.
+  std::vector<Site> sites;
+  // A race's variable; the lock that each thread of a cycle holds; a nesting's two locks.
+  std::vector<std::string> names{};
+  std::vector<Site> locks{};  // A nesting's, which are globals: held, wanted, and others held.
+};
+
 struct Book {
   ModuleRecord program;
   std::vector<ModuleRecord> modules;  // All other code that the guest mapped.
@@ -55,6 +67,7 @@ struct Book {
   std::vector<Site> atomics{};        // Atomic accesses that threads contended on.
   std::vector<ScheduleId> checked{};  // The schedules that the checked recordings had.
   std::vector<Guard> guards{};
+  std::vector<Hazard> hazards{};  // Only a store holds these.
 };
 
 // A program schedule is named by its content.

@@ -163,7 +163,7 @@ std::uint64_t AtomicFile::CheckHeader() const {
                     Remedy{"upgrade samerun, or use another file"});
   }
   const bool uses_wal = field(18, 1) != 1 || field(19, 1) != 1;
-  if (version != format_.version || field(16, 2) != kDatabasePageSize || uses_wal || size == 0) {
+  if (version == 0 || field(16, 2) != kDatabasePageSize || uses_wal || size == 0) {
     FailDamaged("its header is invalid");
   }
   if (size > file_size_) fail_truncated();

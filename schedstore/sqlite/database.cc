@@ -78,11 +78,10 @@ Database::Database(AtomicFile& file, Intent intent) : Database(file) {
   if (intent == Intent::kWrite) Execute("PRAGMA journal_mode = MEMORY; PRAGMA foreign_keys = ON");
   Execute("BEGIN");
   blank_ = file.size() <= kDatabasePageSize;
-  if (!blank_) {
-    CheckTables();
-  } else if (intent == Intent::kWrite) {
-    CreateTables();
-  }
+  if (!blank_) CheckTables();
+  if (intent != Intent::kWrite) return;
+  if (blank_) CreateTables();
+  Migrate();
 }
 
 Database::~Database() {
@@ -116,12 +115,28 @@ void Database::CreateTables() {
   }
   for (const std::string_view table : format.tables) Execute(std::string(table));
   blank_ = false;
+  version_ = 1;
+}
+
+// This is part of the writer's transaction, so it takes effect with that or not at all.
+void Database::Migrate() {
+  const FileFormat& format = binding_.file.format();
+  if (version_ == format.version) return;
+  for (const AddedTable& table : format.added_tables) {
+    if (table.version > version_) Execute(std::string(table.sql));
+  }
+  Execute(fmt::format("PRAGMA user_version = {}", format.version));
+  version_ = format.version;
 }
 
 // Further tables are left alone, so that a later release can add some.
 void Database::CheckTables() {
   const auto& tables = binding_.file.format().tables;
   std::set<std::string_view> missing(tables.begin(), tables.end());
+  version_ = Number("PRAGMA user_version");
+  for (const AddedTable& table : binding_.file.format().added_tables) {
+    if (table.version <= version_) missing.insert(table.sql);
+  }
   Rows rows = Query("SELECT type, coalesce(sql, '') FROM sqlite_schema");
   for (std::size_t count = 0; rows.Next(); ++count) {
     if (rows.Text(0) != "table" || count == kMaxSchemaEntries) {

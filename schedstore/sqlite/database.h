@@ -82,6 +82,9 @@ class Database {
   // A reader's file may have no tables yet.
   bool blank() const { return blank_; }
 
+  // Of the file's format. A writer always sees the latest.
+  std::uint32_t version() const { return version_; }
+
   // `sql` is a literal: it is prepared once, and can have one result open at a time.
   template <typename... Args>
   Rows Query(const char* sql, const Args&... args) {
@@ -121,6 +124,7 @@ class Database {
   void Harden();
   void CreateTables();
   void CheckTables();
+  void Migrate();
   void Execute(const std::string& sql);
   sqlite3_stmt* Prepare(const char* sql);
   int Changes() const;
@@ -130,6 +134,7 @@ class Database {
   std::unique_ptr<sqlite3, Closer> connection_;
   std::map<const char*, std::unique_ptr<sqlite3_stmt, Closer>> statements_;
   bool blank_ = false;
+  std::uint32_t version_ = 0;
 };
 
 }  // namespace samerun
