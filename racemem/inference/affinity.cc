@@ -38,8 +38,8 @@ void Affinities::Weigh(const Strand& thread, const Use& earlier, const Use& late
     return;
   }
   const bool one_lock = std::ranges::count(thread.holds, earlier.hold, &Hold::serial) != 0;
-  const bool no_lock = !earlier.field->locks && !later.field->locks && earlier.wrote &&
-                       later.wrote && earlier.call == later.call;
+  const bool no_lock = !earlier.field->locks && !later.field->locks && earlier.stored &&
+                       later.stored && earlier.call == later.call;
   Evidence& evidence = evidence_[std::minmax(earlier.field->number, later.field->number)];
   ++evidence.meetings;
   if (interleaved && !one_lock) {
@@ -55,14 +55,15 @@ void Affinities::OnField(Strand& thread, const Access& access, Fields::Cell& cel
   const bool writes = access.probe->writes();
   const auto hold = std::ranges::find_if(
       thread.holds, [&](const Hold& each) { return Protects(thread, each, field, cell.object); });
-  const Use use{&field,
-                cell.object,
-                ++thread.clock,
-                thread.stretch,
-                hold != thread.holds.end() ? hold->serial : 0,
-                thread.calls.empty() ? 0 : thread.calls.back().serial,
-                access.moment,
-                writes};
+  const Use use{
+      &field,
+      cell.object,
+      ++thread.clock,
+      thread.stretch,
+      hold != thread.holds.end() ? hold->serial : 0,
+      thread.calls.empty() ? 0 : thread.calls.back().serial,
+      access.moment,
+      access.probe->kind == AccessProbe::kWrite || access.probe->kind == AccessProbe::kAtomic};
   std::vector<Use>& recent = recent_[thread.id];
   const auto last = std::ranges::find_if(
       recent, [&](const Use& each) { return each.field == &field && each.object == cell.object; });

@@ -35,7 +35,7 @@ class Affinities final : public Walker {
     std::uint64_t hold;  // The serial of the outermost lock that protected it, or 0.
     std::uint64_t call;  // The serial of the innermost call.
     Instant moment;
-    bool wrote;
+    bool stored;  // An atomic count is whole in itself, and is left out.
   };
   struct Tally {
     const Field* field = nullptr;

@@ -2,7 +2,24 @@
 
 #include <algorithm>
 
+#include "enforce/patch/x86_64/code_map.h"
+
 namespace samerun {
+namespace {
+
+bool LeadsToIndirectCall(const AccessProbe& load) {
+  constexpr std::size_t kFarthest = 8;
+  if (!load.module || load.writes() || load.size != sizeof(void*)) return false;
+  const auto listing = load.module->code().ListingAt(load.offset);
+  const std::vector<Instruction>& code = listing->instructions;
+  const std::size_t first = listing->IndexOf(load.offset).value_or(code.size());
+  for (std::size_t i = first; i < std::min(first + kFarthest, code.size()); ++i) {
+    if (code[i].flow == Flow::kIndirectCall || code[i].flow == Flow::kIndirectJump) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 void Intersect(std::optional<LockSet>& common, const LockSet& locks) {
   if (!common) common = locks;
@@ -37,7 +54,7 @@ std::string Field::Name() const {
 
 bool Field::Matters() const {
   if (shared && changed) return true;
-  if (used_unlocked || !locks) return false;
+  if (used_unlocked || !locks || (is_class_pointer && !changed)) return false;
   if (changed && !origin->on_heap) return true;  // As a queue's tail with one producer.
   // A constant of a contended object, such as a capacity, is part of its invariant. An object with
   // a lock of its own is meant to be shared, even if no recording shows that.
@@ -60,13 +77,18 @@ Fields::Cell Fields::Describe(const Place& place, Location location, const Acces
   Origin* origin = known->second;
   if (origin == nullptr) return cell;
   const Shape& shape = origin->shape;
-  const std::uint64_t offset =
-      place.kind == Place::kGlobal ? place.origin - shape.start : place.offset;
+  const std::uint64_t offset = place.kind == Place::kGlobal ? place.origin - shape.start
+                               : place.kind == Place::kStack && shape.part
+                                   ? shape.start - place.size
+                                   : place.offset;
+  if (on_heap && origin->sizes.size() < kManySizes) origin->sizes.insert(place.size);
   const Shape::Part part = shape.part ? shape.part(offset) : Shape::Part{offset, 0, ""};
   Field*& field = origin->fields[part.offset];
   if (field == nullptr) {
     field = &fields_.emplace_back(
         Field{static_cast<std::uint32_t>(fields_.size()), origin, part.offset, part.name});
+    field->is_class_pointer = shape.part ? part.name.find("._vptr") != std::string::npos
+                                         : on_heap && offset == 0 && LeadsToIndirectCall(*user);
   }
   cell.field = field;
   cell.size = std::min<std::uint64_t>(part.rest, UINT8_MAX);
@@ -74,15 +96,17 @@ Fields::Cell Fields::Describe(const Place& place, Location location, const Acces
   return cell;
 }
 
-Fields::Cell& Fields::At(const Execution& execution, Location location, std::uint64_t address,
-                         const AccessProbe* user) {
-  const auto mask = static_cast<std::uint8_t>(1U << location % kWordSize);
-  auto& head = cells_.At(location);
-  for (auto at = head; at != 0; at = cells_[at].next) {
-    if (cells_[at].mask == mask) return cells_[at];
+Fields::Cell* Fields::Find(Location location) {
+  for (auto at = cells_.At(location); at != 0; at = cells_[at].next) {
+    if (cells_[at].mask == 1U << location % kWordSize) return &cells_[at];
   }
-  Cell cell = Describe(execution.PlaceOf(address), location, user);
-  cell.mask = mask;
+  return nullptr;
+}
+
+Fields::Cell& Fields::Add(Location location, const Place& place, const AccessProbe* user) {
+  Cell cell = Describe(place, location, user);
+  cell.mask = static_cast<std::uint8_t>(1U << location % kWordSize);
+  auto& head = cells_.At(location);
   cells_.Push(head, cell);
   return cells_[head];
 }

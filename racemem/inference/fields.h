@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,19 +21,24 @@ struct Shape {
     std::string name;
   };
   std::string key, name;
-  std::uint64_t start = 0;                           // Of a global, in its module.
+  std::uint64_t start = 0;  // Of a global, in its module; of a local, below its frame.
   std::function<Part(std::uint64_t offset)> part{};  // Empty if the type is not known.
 };
 // No value for memory that holds no fields. `user` is the first instruction to touch the place.
+// On the main stack, a place's `module` and `origin` are an instruction of the function whose frame
+// it is in, and `size` is its distance below that frame's top.
 using ShapeFinder = std::function<std::optional<Shape>(const Place&, const AccessProbe* user)>;
 
 struct Field;
 using LockSet = std::vector<const Field*>;
 
+inline constexpr std::size_t kManySizes = 3;
+
 struct Origin {
   Shape shape;
   bool on_heap = false;
-  bool contended = false;  // Threads share and change one of its fields.
+  bool contended = false;           // Threads share and change one of its fields.
+  std::set<std::uint64_t> sizes{};  // The first few that its blocks had.
   std::map<std::uint64_t, Field*> fields{};
 };
 
@@ -50,8 +56,10 @@ struct Field {
   std::string name;
   Field* parent = nullptr;
   bool is_array = false;
-  bool shared = false;   // Two threads used it in one object.
-  bool changed = false;  // Other than by the object's maker, to set it up.
+  bool is_class_pointer = false;  // A C++ object's, to its virtual functions.
+  bool copied_whole = false;      // By memcpy or its like.
+  bool shared = false;            // Two threads used it in one object.
+  bool changed = false;           // Other than by the object's maker, to set it up.
   bool used_unlocked = false;
   bool used_under_own_lock = false;      // One in the same object.
   std::optional<LockSet> locks{};        // Held at every access that held any.
@@ -76,9 +84,9 @@ class Fields {
     Instant written;
     const AccessProbe* last_probe;
   };
-  // The reference lasts until the next call.
-  Cell& At(const Execution& execution, Location location, std::uint64_t address,
-           const AccessProbe* user);
+  // Null if it has not been added. The cell lasts until the next Add.
+  Cell* Find(Location location);
+  Cell& Add(Location location, const Place& place, const AccessProbe* user);
   void Forget(Location start, std::uint64_t size) {
     cells_.Clear(start, size, [](const Cell&) {});
   }

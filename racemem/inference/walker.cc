@@ -5,6 +5,7 @@
 namespace samerun {
 namespace {
 
+constexpr ThreadId kMainThread{1};
 constexpr int kMostPieces = 8;
 // An instruction that reaches so many offsets in one kind of object indexes an array.
 constexpr std::size_t kArrayOffsets = 3;
@@ -14,6 +15,7 @@ constexpr std::size_t kArrayOffsets = 3;
 void Walker::Begin(const Execution& execution) {
   execution_ = &execution;
   strands_.clear();
+  on_main_stack_.clear();
   last_ = nullptr;
   fields_.ForgetObjects();
 }
@@ -28,6 +30,31 @@ Walker::Strand& Walker::StrandOf(ThreadId id) {
 void Walker::OnReturn(ThreadId thread, std::uint64_t slot) {
   std::vector<Call>& calls = StrandOf(thread).calls;
   while (!calls.empty() && calls.back().slot <= slot) calls.pop_back();
+  if (thread != kMainThread) return;
+  while (!on_main_stack_.empty() && on_main_stack_.begin()->first < slot) {
+    fields_.Forget(on_main_stack_.extract(on_main_stack_.begin()).mapped(), 1);
+  }
+}
+
+Fields::Cell& Walker::CellAt(Location location, std::uint64_t address, const Access& access) {
+  if (Fields::Cell* cell = fields_.Find(location)) return *cell;
+  Place place = execution_->PlaceOf(address);
+  if (place.kind == Place::kStack && place.thread == kMainThread) {
+    on_main_stack_[address] = location;
+    const std::vector<Call>& calls = strands_[kMainThread].calls;
+    const auto made =
+        std::ranges::find_if(calls, [address](const Call& call) { return call.slot < address; });
+    const AccessProbe* inside = made != calls.end()            ? made->probe
+                                : access.thread == kMainThread ? access.probe
+                                                               : nullptr;
+    place.size = 0;
+    if (inside != nullptr && made != calls.begin()) {
+      place.module = inside->module;
+      place.origin = inside->offset;
+      place.size = std::prev(made)->slot + kWordSize - address;
+    }
+  }
+  return fields_.Add(location, place, access.probe);
 }
 
 void Walker::OnCall(ThreadId thread, const AccessProbe& probe, std::uint64_t slot) {
@@ -57,15 +84,14 @@ void Walker::OnAccess(const Access& access) {
   for (const HeldLock& lock : execution_->locks()) {
     const auto same = [&lock](const Hold& hold) { return hold.lock.location == lock.location; };
     if (std::ranges::any_of(strand.holds, same)) continue;
-    const Fields::Cell& cell = fields_.At(*execution_, lock.location, lock.address, access.probe);
+    const Fields::Cell& cell = CellAt(lock.location, lock.address, access);
     strand.holds.push_back({lock, cell.field, cell.object, ++serial_});
     ++strand.stretch;
   }
   // A compiler may serve neighbouring fields with one wide access.
   std::uint64_t done = 0;
   for (int piece = 0; piece < kMostPieces && done < access.size; ++piece) {
-    Fields::Cell& cell =
-        fields_.At(*execution_, access.location + done, access.address + done, access.probe);
+    Fields::Cell& cell = CellAt(access.location + done, access.address + done, access);
     if (cell.field == nullptr) return;
     done += cell.size != 0 ? cell.size : access.probe->size != 0 ? kWordSize : access.size;
     OnField(strand, access, cell, piece);
@@ -94,6 +120,7 @@ void Census::OnField(Strand& thread, const Access& access, Fields::Cell& cell, i
   const bool by_maker = thread.id == cell.maker;
   const bool sets_up = by_maker && cell.first_user == thread.id && thread.holds.empty();
   if (sets_up) return;
+  cell.field->copied_whole |= access.probe->size == 0;
   if (cell.size == 0 && std::exchange(cell.last_probe, access.probe) != access.probe &&
       (!by_maker || !thread.holds.empty())) {
     FindArrays(access.probe, piece, *cell.field);
@@ -119,6 +146,15 @@ void Census::OnField(Strand& thread, const Access& access, Fields::Cell& cell, i
 
 void Census::End() {
   reached_.clear();
+  // Blocks of many sizes that are copied from their first byte on are buffers, and have no header.
+  for (Field& field : fields_.all()) {
+    const Origin& origin = *field.origin;
+    const auto& [offset, first] = *origin.fields.begin();
+    if (!origin.shape.part && origin.sizes.size() == kManySizes && offset == 0 &&
+        first->copied_whole) {
+      first->Root().Absorb(field.Root());
+    }
+  }
   for (const Field& field : fields_.all()) {
     if (field.shared && field.changed) field.origin->contended = true;
   }

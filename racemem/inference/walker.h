@@ -64,7 +64,10 @@ class Walker : public Listener {
   Strand& StrandOf(ThreadId id);
 
  private:
+  Fields::Cell& CellAt(Location location, std::uint64_t address, const Access& access);
+
   Fields& fields_;
+  std::map<std::uint64_t, Location> on_main_stack_;  // The cells there, by address.
   const Execution* execution_ = nullptr;
   std::unordered_map<ThreadId, Strand> strands_;
   Strand* last_ = nullptr;

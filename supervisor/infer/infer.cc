@@ -223,9 +223,13 @@ class Inferrer {
     }
     const bool contended = std::ranges::any_of(
         set.fields, [](const Field* field) { return field->shared && field->changed; });
-    if (report.violations.empty() && (!contended || set.fields.size() + set.aliases.size() < 2)) {
-      return;
-    }
+    // A field on its own is told as an alias of a larger set, if there is one.
+    const bool stands_alone =
+        set.fields.size() > 1 ||
+        (!set.aliases.empty() && std::ranges::all_of(set.aliases, [&](std::size_t alias) {
+          return sets[alias].fields.size() == 1;
+        }));
+    if (report.violations.empty() && !(contended && stands_alone)) return;
     for (const Field* field : set.fields) report.fields.push_back(field->Name());
     for (const std::size_t alias : set.aliases) {
       for (const Field* field : sets[alias].fields) report.aliases.push_back(field->Name());

@@ -50,7 +50,24 @@ Shape OfBlock(Symbolizer& names, const Place& place, const AccessProbe& user) {
     type = TypeOfBlock(names, user.module.get(), user.offset, place.size);
   }
   if (!type) return {site, "(block from " + site + ")"};
+  if (!type->IsStructure()) return Typed({site, "(block from " + site + ")[]"}, *type);
   return Typed({fmt::format("{} of {} bytes", type->name, type->size), type->name}, *type);
+}
+
+Shape OfLocal(Symbolizer& names, const Place& place) {
+  if (place.module) {
+    for (const auto& file : names.FilesOf(*place.module)) {
+      for (const auto& [name, depth, type] : file->LocalsAt(place.origin)) {
+        if (name.empty() || depth - place.size >= type.size) continue;
+        const DebugFile::Symbol* function = file->SymbolAt(place.origin, true);
+        return Typed({fmt::format("{} in {}+{}", name, place.module->build_id(),
+                                  function != nullptr ? function->start : 0),
+                      name, depth},
+                     type);
+      }
+    }
+  }
+  return {"stack", "(main stack)"};
 }
 
 }  // namespace
@@ -58,7 +75,7 @@ Shape OfBlock(Symbolizer& names, const Place& place, const AccessProbe& user) {
 std::optional<Shape> FindShape(Symbolizer& names, const Place& place, const AccessProbe* user) {
   if (place.kind == Place::kGlobal) return OfGlobal(names, *place.module, place.origin);
   if (place.kind == Place::kHeap && place.module) return OfBlock(names, place, *user);
-  if (place.kind == Place::kStack) return Shape{"stack", "(main stack)"};
+  if (place.kind == Place::kStack) return OfLocal(names, place);
   return std::nullopt;
 }
 

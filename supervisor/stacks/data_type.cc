@@ -8,8 +8,12 @@
 namespace samerun {
 namespace {
 
-bool IsStructure(Dwarf_Die entry) {
-  return dwarf_tag(&entry) == DW_TAG_structure_type || dwarf_tag(&entry) == DW_TAG_class_type;
+std::optional<DataType> FirstTemplateArgument(Dwarf_Die type) {
+  Dwarf_Die child;
+  for (int end = dwarf_child(&type, &child); end == 0; end = dwarf_siblingof(&child, &child)) {
+    if (dwarf_tag(&child) == DW_TAG_template_type_parameter) return TypeOf(child);
+  }
+  return std::nullopt;
 }
 
 std::optional<DataType> MemberAt(Dwarf_Die structure, std::uint64_t offset, DataType::Leaf& leaf,
@@ -23,6 +27,8 @@ std::optional<DataType> MemberAt(Dwarf_Die structure, std::uint64_t offset, Data
     }
     std::optional<DataType> type = TypeOf(member);
     if (!type || offset - start >= type->size) continue;
+    // The C++ library keeps a container's elements, and a shared object, in raw bytes.
+    if (type->name.starts_with("__aligned_")) return FirstTemplateArgument(type->entry);
     // The C++ library's own names only hide the user's.
     const char* name = dwarf_diename(&member);
     if (name != nullptr && !std::string_view(name).starts_with("_M_i")) {
@@ -51,6 +57,24 @@ std::optional<DataType> TypeOf(Dwarf_Die variable) {
   return type;
 }
 
+bool DataType::IsStructure() const {
+  Dwarf_Die copy = entry;
+  return dwarf_tag(&copy) == DW_TAG_structure_type || dwarf_tag(&copy) == DW_TAG_class_type;
+}
+
+std::optional<DataType> AllocatedBy(Dwarf_Die function) {
+  const char* name = dwarf_diename(&function);
+  if (name == nullptr || std::string_view(name) != "allocate") return std::nullopt;
+  const std::optional<DataType> pointer = TypeOf(function);
+  std::optional<DataType> type = pointer ? TypeOf(pointer->entry) : std::nullopt;
+  // These are the library's nodes, each of which holds one of the user's objects.
+  if (type && type->name.starts_with('_')) {
+    const std::optional<DataType> held = FirstTemplateArgument(type->entry);
+    if (held) type->name = (type->name.starts_with("_Sp_") ? "shared " : "node of ") + held->name;
+  }
+  return type;
+}
+
 DataType::Leaf DataType::LeafAt(std::uint64_t offset) const {
   constexpr int kDeepest = 32;
   Leaf leaf{0, 1, ""};
@@ -62,7 +86,7 @@ DataType::Leaf DataType::LeafAt(std::uint64_t offset) const {
     if (dwarf_tag(&type->entry) == DW_TAG_array_type) {
       leaf.path += "[]";
       type = TypeOf(type->entry);
-    } else if (IsStructure(type->entry)) {
+    } else if (type->IsStructure()) {
       type = MemberAt(type->entry, offset, leaf, start);
     } else {
       break;
@@ -82,7 +106,7 @@ std::optional<DataType> PointeeOfSize(Dwarf_Die scope, std::uint64_t size) {
     std::optional<DataType> type = TypeOf(entry);
     if (!type || dwarf_tag(&type->entry) != DW_TAG_pointer_type) return;
     type = TypeOf(type->entry);
-    if (type && type->size == size && IsStructure(type->entry) && !type->name.empty() &&
+    if (type && type->size == size && type->IsStructure() && !type->name.empty() &&
         !type->name.starts_with('_')) {
       found.emplace(type->name, *type);
     }

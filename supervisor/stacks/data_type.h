@@ -20,6 +20,8 @@ struct DataType {
   // Past its size, the type repeats.
   Leaf LeafAt(std::uint64_t offset) const;
 
+  bool IsStructure() const;
+
   std::string name;
   std::uint64_t size;
   Dwarf_Die entry;
@@ -38,6 +40,8 @@ void ForEachEntry(Dwarf_Die parent, const Visit& visit, int depth = 0) {
 }
 
 std::optional<DataType> TypeOf(Dwarf_Die variable);
+// What a C++ allocator's `allocate` hands out, if `function` is one.
+std::optional<DataType> AllocatedBy(Dwarf_Die function);
 // The one structure of this size that anything within `scope` points to.
 std::optional<DataType> PointeeOfSize(Dwarf_Die scope, std::uint64_t size);
 

@@ -40,6 +40,14 @@ Dwarf_Word Number(Dwarf_Die& entry, unsigned name) {
   return dwarf_formudata(dwarf_attr(&entry, name, &attribute), &value) == 0 ? value : 0;
 }
 
+// Null unless the attribute is a location of one step.
+const Dwarf_Op* OnlyStep(Dwarf_Die& entry, unsigned name, Dwarf_Attribute& attribute) {
+  Dwarf_Op* steps = nullptr;
+  std::size_t count = 0;
+  const bool found = dwarf_getlocation(dwarf_attr(&entry, name, &attribute), &steps, &count) == 0;
+  return found && count == 1 ? steps : nullptr;
+}
+
 // The calls that were inlined at `offset`, innermost first.
 std::vector<Dwarf_Die> InlinedCalls(Dwarf_Die scope, std::uint64_t offset) {
   std::vector<Dwarf_Die> calls;
@@ -144,13 +152,8 @@ std::optional<DataType> DebugFile::VariableType(std::uint64_t start) {
     auto& statics = statics_.emplace();
     const auto note = [&statics](Dwarf_Die entry) {
       Dwarf_Attribute attribute;
-      Dwarf_Op* steps = nullptr;
-      std::size_t count = 0;
-      if (dwarf_tag(&entry) != DW_TAG_variable ||
-          dwarf_getlocation(dwarf_attr(&entry, DW_AT_location, &attribute), &steps, &count) != 0 ||
-          count != 1) {
-        return;
-      }
+      const Dwarf_Op* steps = OnlyStep(entry, DW_AT_location, attribute);
+      if (dwarf_tag(&entry) != DW_TAG_variable || steps == nullptr) return;
       Dwarf_Addr address = steps->number;
       Dwarf_Attribute indexed;
       if (steps->atom == DW_OP_addr ||
@@ -172,12 +175,40 @@ std::optional<DataType> DebugFile::BlockType(std::uint64_t offset, std::uint64_t
   const std::optional<Dwarf_Die> unit = UnitAt(offset);
   if (!unit) return std::nullopt;
   std::optional<DataType> type;
+  std::optional<DataType> allocated;
   // Inner scopes come later, and so prevail.
   ForEachEntry(*unit, [&](Dwarf_Die scope) {
     if (dwarf_haspc(&scope, offset) <= 0) return;
     if (auto inner = PointeeOfSize(scope, size)) type = std::move(inner);
+    if (auto inner = AllocatedBy(scope)) allocated = std::move(inner);
   });
+  if (allocated) return allocated;
   return type ? type : PointeeOfSize(*unit, size);
+}
+
+const std::vector<DebugFile::Local>& DebugFile::LocalsAt(std::uint64_t offset) {
+  const auto [entry, added] = locals_.try_emplace(offset);
+  std::vector<Local>& locals = entry->second;
+  const std::optional<Dwarf_Die> unit = UnitAt(offset);
+  if (!added || !unit) return locals;
+  bool base_is_known = false;
+  ForEachEntry(*unit, [&](Dwarf_Die scope) {
+    if (dwarf_haspc(&scope, offset) <= 0) return;
+    Dwarf_Attribute attribute;
+    if (const Dwarf_Op* base = OnlyStep(scope, DW_AT_frame_base, attribute)) {
+      base_is_known = base->atom == DW_OP_call_frame_cfa;
+    }
+    Dwarf_Die child;
+    for (int end = dwarf_child(&scope, &child); end == 0 && base_is_known;
+         end = dwarf_siblingof(&child, &child)) {
+      const Dwarf_Op* place = OnlyStep(child, DW_AT_location, attribute);
+      if (place == nullptr || place->atom != DW_OP_fbreg) continue;
+      if (const std::optional<DataType> type = TypeOf(child)) {
+        locals.push_back({Text(dwarf_diename(&child)), -place->number, *type});
+      }
+    }
+  });
+  return locals;
 }
 
 SourcePlace DebugFile::PlaceOf(std::uint64_t offset) const {

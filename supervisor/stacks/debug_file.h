@@ -41,9 +41,17 @@ class DebugFile {
 
   // Of the static variable that begins at `start`.
   std::optional<DataType> VariableType(std::uint64_t start);
-  // The one structure of this size that the function at `offset` has pointers to, or else the one
-  // that its source file has.
+  // What a C++ allocator at `offset` allocates. Or else the one structure of this size that the
+  // function has pointers to, or else the one that its source file has.
   std::optional<DataType> BlockType(std::uint64_t offset, std::uint64_t size) const;
+
+  struct Local {
+    std::string name;
+    std::uint64_t depth;  // How far below the caller's stack pointer it begins.
+    DataType type;
+  };
+  // The variables in scope at `offset` that have a fixed place in the function's frame.
+  const std::vector<Local>& LocalsAt(std::uint64_t offset);
 
  private:
   struct UnitRange {
@@ -61,6 +69,7 @@ class DebugFile {
   std::vector<Symbol> functions_, variables_;  // Sorted by start, like the next.
   std::vector<UnitRange> units_;
   std::optional<std::map<std::uint64_t, Dwarf_Die>> statics_;  // Read when first needed.
+  std::map<std::uint64_t, std::vector<Local>> locals_;
 };
 
 }  // namespace samerun
