@@ -43,7 +43,8 @@ int CheckRecording(const Arguments& arguments) {
   std::optional<Store> store;
   if (!arguments.store.empty()) store.emplace(arguments.store, Store::Access::kReadWrite);
   const Findings findings =
-      CheckForRaces(arguments.recording, arguments.sample ? Windows::kSamples : Windows::kAll);
+      CheckForRaces(arguments.recording, arguments.sample ? Windows::kSamples : Windows::kAll,
+                    /*predict=*/store.has_value());
   // A race that is not reported must still be ordered.
   if (store) {
     const Book checked = CheckedBook(arguments.recording, findings);

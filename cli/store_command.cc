@@ -36,6 +36,7 @@ struct StoreOptions {
   bool all = false;
   bool approved_only = false;
   bool force = false;
+  bool strict = false;
 };
 
 void Print(const std::string& line) { fmt::print("{}\n", Printable(line)); }
@@ -229,14 +230,16 @@ std::vector<std::string> FaultsOf(const std::string& path) {
 }
 
 int Check(const StoreOptions& options) {
-  bool sound = true;
+  std::vector<CheckedStore> stores;
   const int status = ForEachStore(options, [&](const std::string& path) {
-    const std::vector<std::string> faults = FaultsOf(path);
-    Print(path + (faults.empty() ? " is sound" : " is not sound:"));
-    for (const std::string& fault : faults) Print("  " + fault);
-    sound &= faults.empty();
+    CheckedStore store{path, FaultsOf(path), {}};
+    if (store.faults.empty()) store.books = ReadBooks(path);
+    stores.push_back(std::move(store));
   });
-  return status != 0 || sound ? status : 1;
+  const CheckReport report = ReportCheck(stores, options.json);
+  fmt::print("{}", report.text);
+  const bool passes = report.sound && !(options.strict && report.predicts);
+  return status != 0 || passes ? status : 1;
 }
 
 int Learn(const StoreOptions& options) {
@@ -293,9 +296,13 @@ void Declare(Command& store) {
   Command ship = add("export", "Write a compact copy to ship", Export);
   Command merge = add("merge", "Add the schedules of other stores", Merge);
   add("gc", "Drop the schedules of replaced builds, and compact the file", Collect);
-  add("check", "Check the file and its schedules; exit with 1 if they are not sound", Check);
+  Command check =
+      add("check", "Check the file, and predict its schedules' races and deadlocks", Check);
 
-  for (Command* command : {&list, &show}) command->Flag("--json", options->json, "Print JSON");
+  for (Command* command : {&list, &show, &check}) {
+    command->Flag("--json", options->json, "Print JSON");
+  }
+  check.Flag("--strict", options->strict, "Exit with 1 for a prediction, as for a damaged file");
   for (Command* command : {&show, &approve, &ban}) {
     command->Option("ID", options->ids, "Schedule ids, or unique prefixes of them");
   }

@@ -6,11 +6,11 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "enforce/patch/module.h"
+#include "cli/site_names.h"
 #include "schedstore/book_paths.h"
 #include "schedstore/store.h"
 #include "schedstore/support/printable.h"
-#include "supervisor/stacks/symbolizer.h"
+#include "supervisor/infer/forecast.h"
 
 namespace samerun {
 namespace {
@@ -18,39 +18,14 @@ namespace {
 // The report is built as JSON, with all its strings printable, and the text is made from that.
 using Json = nlohmann::ordered_json;
 
-// Names sites from the files on this machine that still have the book's build ids.
-class SiteNames {
- public:
-  explicit SiteNames(const Book& book) {
-    paths_[book.program.id] = book.program.path;
-    for (const ModuleRecord& module : book.modules) paths_.emplace(module.id, module.path);
-  }
-
-  Json Describe(const Step& step) {
-    const StackFrame frame = FrameOf(step);
-    return {{"operation", OperationName(step.operation)},
-            {"module", Printable(frame.module)},
-            {"offset", step.site.offset},
-            {"function", Printable(frame.function)},
-            {"where", Printable(FormatFrame(frame))}};
-  }
-
- private:
-  StackFrame FrameOf(const Step& step) {
-    const auto [id, offset] = step.site;
-    const std::string& path = paths_[id];
-    const auto [opened, is_new] = opened_.try_emplace(id);
-    if (is_new) opened->second = Module::Open(path);
-    if (!opened->second || opened->second->id() != id) {
-      return {.pc = offset, .module = path, .offset = offset};
-    }
-    return symbolizer_.Describe(*opened->second, offset, step.operation != Operation::kAccess);
-  }
-
-  std::map<ModuleId, std::string> paths_;
-  std::map<ModuleId, std::shared_ptr<const Module>> opened_;
-  Symbolizer symbolizer_;
-};
+Json ToJson(SiteNames& names, const Step& step) {
+  const StackFrame frame = names.FrameOf(step.site, step.operation != Operation::kAccess);
+  return {{"operation", OperationName(step.operation)},
+          {"module", Printable(frame.module)},
+          {"offset", step.site.offset},
+          {"function", Printable(frame.function)},
+          {"where", Printable(FormatFrame(frame))}};
+}
 
 class BookReporter {
  public:
@@ -84,8 +59,8 @@ class BookReporter {
       races.push_back({{"variable", Printable(race.variable)},
                        {"hand_off", race.hand_off},
                        {"sites",
-                        {names_.Describe({race.first, Operation::kAccess}),
-                         names_.Describe({race.second, Operation::kAccess})}}});
+                        {ToJson(names_, {race.first, Operation::kAccess}),
+                         ToJson(names_, {race.second, Operation::kAccess})}}});
     }
     return races;
   }
@@ -111,18 +86,18 @@ class BookReporter {
                     {"steps", departure.steps},
                     {"blocked", departure.blocked != 0}};
       const auto step = steps_.find(departure.step_key);
-      if (step != steps_.end()) entry["step"] = names_.Describe(step->second);
+      if (step != steps_.end()) entry["step"] = ToJson(names_, step->second);
       departures.push_back(std::move(entry));
     }
     Json accesses = Json::array();
     for (const Site& site : schedule.accesses) {
-      accesses.push_back(names_.Describe({site, Operation::kAccess}));
+      accesses.push_back(ToJson(names_, {site, Operation::kAccess}));
     }
     Json paths = Json::array();
     for (const std::vector<PathStep>& path : paths_.Paths(schedule, options_.max_listed)) {
       Json& steps = paths.emplace_back(Json::array());
       for (const auto& [step, repeats] : path) {
-        steps.emplace_back(names_.Describe(step))["repeats"] = repeats;
+        steps.emplace_back(ToJson(names_, step))["repeats"] = repeats;
       }
     }
     json["departures"] = std::move(departures);
@@ -256,7 +231,103 @@ std::string AsText(const Json& report) {
   return text.empty() ? "no schedules are stored\n" : text;
 }
 
+Json ToJson(SiteNames& names, const Hazard& hazard) {
+  if (hazard.kind == Hazard::kRace) {
+    return {{"variable", Printable(hazard.names[0])},
+            {"accesses",
+             {ToJson(names, {hazard.sites[0], Operation::kAccess}),
+              ToJson(names, {hazard.sites[1], Operation::kAccess})}}};
+  }
+  Json threads = Json::array();
+  const auto lock = [&](std::size_t name, std::size_t site) {
+    Json json = ToJson(names, {hazard.sites[site], Operation::kMutexLock});
+    json.erase("operation");
+    json["lock"] = Printable(hazard.names[name % hazard.names.size()]);
+    return json;
+  };
+  for (std::size_t i = 0; i < hazard.names.size(); ++i) {
+    threads.push_back({{"holds", lock(i, 2 * i)}, {"wants", lock(i + 1, 2 * i + 1)}});
+  }
+  return {{"threads", std::move(threads)}};
+}
+
+Json ToJson(const CheckedStore& store) {
+  Json json = {{"store", Printable(store.path)}, {"sound", store.faults.empty()},
+               {"faults", Json::array()},        {"races", Json::array()},
+               {"lock_cycles", Json::array()},   {"ruled_out", Json::array()}};
+  for (const std::string& fault : store.faults) json["faults"].push_back(Printable(fault));
+  std::size_t unchecked = 0;
+  for (const Book& book : store.books) {
+    SiteNames names(book);
+    for (const auto& [hazard, ruled_out] : ForecastFor(book)) {
+      Json entry = ToJson(names, hazard);
+      entry["program"] = Printable(book.program.path);
+      if (!ruled_out.empty()) entry["reason"] = ruled_out;
+      const char* const list = hazard.kind == Hazard::kRace ? "races" : "lock_cycles";
+      json[ruled_out.empty() ? list : "ruled_out"].push_back(std::move(entry));
+    }
+    for (const Schedule& schedule : book.schedules) {
+      if (std::ranges::count(book.checked, schedule.id) == 0) ++unchecked;
+    }
+  }
+  json["unchecked_schedules"] = unchecked;
+  return json;
+}
+
+std::string CheckText(const Json& store) {
+  std::string text =
+      Field(store, "store") + (store.at("sound") == true ? " is sound\n" : " is not sound:\n");
+  for (const Json& fault : store.at("faults")) text += "  " + fault.get<std::string>() + "\n";
+  for (const Json& race : store.at("races")) {
+    text += "  possible race on " + Field(race, "variable") + "\n";
+    for (const Json& access : race.at("accesses")) text += "    " + StepText(access) + "\n";
+  }
+  for (const Json& cycle : store.at("lock_cycles")) {
+    text += "  possible deadlock, in a cycle of locks\n";
+    for (const Json& thread : cycle.at("threads")) {
+      text += fmt::format("    a thread holds {}, taken in {}\n      and wants {} in {}\n",
+                          Field(thread.at("holds"), "lock"), Field(thread.at("holds"), "where"),
+                          Field(thread.at("wants"), "lock"), Field(thread.at("wants"), "where"));
+    }
+  }
+  if (!store.at("ruled_out").empty()) {
+    text += fmt::format("  ruled out by the schedules' order: {}\n", store.at("ruled_out").size());
+  }
+  if (store.at("unchecked_schedules") != 0) {
+    text += fmt::format(
+        "  schedules that no checked recording had: {}; `samerun record --store` checks one\n",
+        Field(store, "unchecked_schedules"));
+  }
+  return text;
+}
+
 }  // namespace
+
+CheckReport ReportCheck(const std::vector<CheckedStore>& stores, bool json) {
+  CheckReport report;
+  Json all = {{"sound", true},
+              {"races", Json::array()},
+              {"lock_cycles", Json::array()},
+              {"ruled_out", Json::array()},
+              {"stores", Json::array()}};
+  for (const CheckedStore& store : stores) {
+    Json one = ToJson(store);
+    report.text += CheckText(one);
+    report.sound &= store.faults.empty();
+    for (const char* list : {"races", "lock_cycles", "ruled_out"}) {
+      for (Json& entry : one.at(list)) {
+        entry["store"] = Printable(store.path);
+        all[list].push_back(std::move(entry));
+      }
+      one.erase(list);
+    }
+    all["stores"].push_back(std::move(one));
+  }
+  all["sound"] = report.sound;
+  report.predicts = !all.at("races").empty() || !all.at("lock_cycles").empty();
+  if (json) report.text = all.dump(2) + "\n";
+  return report;
+}
 
 std::string StoreReport(const std::vector<StoredBook>& books, const StoreReportOptions& options) {
   const Json report = Report(books, options);

@@ -36,6 +36,11 @@ Detector::Clock& Detector::ClockOf(ThreadId thread) {
   return threads_[Number(thread)];
 }
 
+bool Detector::Precedes(ThreadId thread, Instant moment, ThreadId other) {
+  const Clock& clock = ClockOf(other);
+  return Number(thread) < clock.size() && moment < clock[Number(thread)];
+}
+
 void Detector::Publish(ThreadId thread, Instant moment, Clock& to) {
   ++era_;
   last_release_ = std::max(last_release_, moment + 1);
@@ -132,9 +137,7 @@ Detector::Index Detector::OnWord(const Access& access, Location word, std::uint8
       cell.mask |= mask;  // A loop that reads byte after byte needs one cell.
       remembered = *link;
     } else if (cell.thread != ThreadId::kNone && (cell.mask & mask) != 0) {
-      const Clock& clock = ClockOf(access.thread);
-      if (mine ||
-          (Number(cell.thread) < clock.size() && cell.moment < clock[Number(cell.thread)])) {
+      if (mine || Precedes(cell.thread, cell.moment, access.thread)) {
         // Whatever races with that access from now on races with this one too.
         const bool superseded =
             (probe.writes() || !cell.writes) && atomic == cell.atomic && !access.frees;
@@ -185,6 +188,7 @@ void Detector::OnConflict(const Cell& earlier, const Access& later, bool atomic,
       take_as_release();
     return;
   }
+  if (excuse_ && excuse_({&first, earlier.thread, earlier.moment}, later)) return;
   const auto [entry, added] =
       race_numbers_.try_emplace(std::minmax(first.number, second.number), races_.size());
   if (added) {

@@ -33,8 +33,14 @@ struct Race {
 
 class Detector final : public Listener {
  public:
-  explicit Detector(std::function<Place(std::uint64_t)> place_of)
-      : place_of_(std::move(place_of)) {}
+  // Says that two accesses in no order are no race all the same. It may call OnAcquire.
+  using Excuse = std::function<bool(const Race::Side& earlier, const Access& later)>;
+
+  explicit Detector(std::function<Place(std::uint64_t)> place_of, Excuse excuse = {})
+      : place_of_(std::move(place_of)), excuse_(std::move(excuse)) {}
+
+  // Whether what `thread` did at that moment happens before what `other` does next.
+  bool Precedes(ThreadId thread, Instant moment, ThreadId other);
 
   // In the order in which they were found.
   const std::vector<Race>& races() const { return races_; }
@@ -83,6 +89,7 @@ class Detector final : public Listener {
   bool Polls(const AccessProbe& probe);
 
   std::function<Place(std::uint64_t)> place_of_;
+  Excuse excuse_;
   Shadow<Cell> shadow_;
   std::vector<Recent> recent_{kRecent};
   std::uint64_t era_ = 1;

@@ -280,10 +280,14 @@ void Execution::OnReturn(const Note& note) {
   switch (note.hook) {
     case Hook::kLock:
     case Hook::kReadLock:
-      if (error == 0 || error == EOWNERDEAD) Lock(first, note.hook == Hook::kReadLock, note.pc);
+    case Hook::kTryLock:
+    case Hook::kTryReadLock:
+      if (error != 0 && error != EOWNERDEAD) return;
+      Lock(first, note.hook == Hook::kReadLock || note.hook == Hook::kTryReadLock, note.pc,
+           note.hook >= Hook::kTryLock ? HeldLock::kTried : HeldLock::kPlainly);
       return;
     case Hook::kCondWait:
-      return Lock(second, false, note.pc);
+      return Lock(second, false, note.pc, HeldLock::kAfterWait);
     case Hook::kSemWait:
       if (error == 0) listener_.OnAcquire(thread(), Locate(first));
       return;
@@ -310,13 +314,11 @@ void Execution::OnReturn(const Note& note) {
   }
 }
 
-// Writers release at the lock's first byte, and readers, who do not order each other, at its
-// second.
-void Execution::Lock(std::uint64_t address, bool for_reading, std::uint64_t caller) {
-  const Location lock = Locate(address);
-  listener_.OnAcquire(thread(), lock);
-  if (!for_reading) listener_.OnAcquire(thread(), lock + 1);
-  thread_->locks.push_back({lock, address, for_reading, caller});
+void Execution::Lock(std::uint64_t address, bool for_reading, std::uint64_t caller,
+                     HeldLock::Way way) {
+  const HeldLock lock{Locate(address), address, for_reading, caller, way};
+  listener_.OnLock(thread(), lock, now_);
+  thread_->locks.push_back(lock);
 }
 
 void Execution::Unlock(std::uint64_t address) {

@@ -33,6 +33,7 @@ struct HeldLock {
   std::uint64_t address;
   bool for_reading;
   std::uint64_t caller;  // The return address of the call that took it.
+  enum Way : std::uint8_t { kPlainly, kTried, kAfterWait } way;
 };
 
 // What an address is part of.
@@ -65,6 +66,12 @@ class Listener {
   // What a thread did before a release happens before what follows a later acquire there.
   virtual void OnRelease(ThreadId, Location, Instant) {}
   virtual void OnAcquire(ThreadId, Location) {}
+  // Writers release at the lock's first byte, and readers, who do not order each other, at its
+  // second.
+  virtual void OnLock(ThreadId thread, const HeldLock& lock, Instant) {
+    OnAcquire(thread, lock.location);
+    if (!lock.for_reading) OnAcquire(thread, lock.location + 1);
+  }
   // All that `from` has done by now happens before all that `to` does next.
   virtual void OnOrder(ThreadId /*from*/, ThreadId /*to*/, Instant) {}
 };
@@ -126,7 +133,7 @@ class Execution {
   void OnThread(ThreadId child, std::uint64_t stack_pointer, std::uint64_t thread_pointer);
   void OnFork(ThreadId parent, ThreadId child, bool shares_memory);
   void Map(std::uint64_t start, const Region& region);
-  void Lock(std::uint64_t address, bool for_reading, std::uint64_t caller);
+  void Lock(std::uint64_t address, bool for_reading, std::uint64_t caller, HeldLock::Way way);
   void Unlock(std::uint64_t address);
   void PassBarrier(Location barrier);
   void PassOnce(Location once);

@@ -35,7 +35,7 @@ std::optional<Hook> HookNamed(std::string_view name) {
       {"posix_memalign", kPosixMemalign},
       {"malloc_usable_size", kOpaque},
       {"pthread_once", kOnce},
-      {"pthread_rwlock_tryrdlock", kReadLock},
+      {"pthread_rwlock_tryrdlock", kTryReadLock},
       {"read", kRead},
       {"pread64", kRead},
       {"recv", kRead},
@@ -74,8 +74,9 @@ std::optional<Hook> HookNamed(std::string_view name) {
 
 Hook HookFor(Operation operation) {
   switch (operation) {
-    case Operation::kMutexLock:
     case Operation::kMutexTryLock:
+      return Hook::kTryLock;
+    case Operation::kMutexLock:
     case Operation::kWriteLock:
     case Operation::kSpinLock:
       return Hook::kLock;

@@ -35,6 +35,8 @@ using PageRanges = FixedVector<PageRange, kMaxPageRanges>;
 enum class Hook : std::uint8_t {
   kLock,
   kReadLock,
+  kTryLock,
+  kTryReadLock,
   kUnlock,
   kCondWait,
   kSemWait,

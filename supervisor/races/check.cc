@@ -7,6 +7,7 @@
 
 #include "enforce/patch/elf_image.h"
 #include "racemem/detector.h"
+#include "racemem/inference/predictor.h"
 #include "schedstore/book_codec.h"
 #include "supervisor/races/shared_pages.h"
 #include "supervisor/races/trace_session.h"
@@ -41,23 +42,6 @@ class Describer final : public Listener {
     return reports;
   }
 
- private:
-  static bool IsAllocated(const Place& place) {
-    return place.made != 0 && (place.kind == Place::kHeap || place.kind >= Place::kMapping);
-  }
-
-  void Look(const Execution& execution, std::span<const MappedModule> modules,
-            const std::vector<std::uint64_t>& stack) {
-    AccessReport& seen = seen_[execution.now()];
-    for (const std::uint64_t pc : stack) {
-      seen.stack.push_back(names_.Describe(modules, pc, !seen.stack.empty()));
-    }
-    for (const HeldLock& lock : execution.locks()) {
-      seen.locks.push_back({NameOf(execution.PlaceOf(lock.address), lock.address), lock.for_reading,
-                            names_.Describe(modules, lock.caller, true)});
-    }
-  }
-
   std::string NameOf(const Place& place, std::uint64_t address) {
     const auto thread = static_cast<unsigned>(place.thread);
     switch (place.kind) {
@@ -78,6 +62,23 @@ class Describer final : public Listener {
       default:
         return fmt::format("byte {} of a {}-byte {}", place.offset, place.size,
                            kKindsOfMemory[place.kind]);
+    }
+  }
+
+ private:
+  static bool IsAllocated(const Place& place) {
+    return place.made != 0 && (place.kind == Place::kHeap || place.kind >= Place::kMapping);
+  }
+
+  void Look(const Execution& execution, std::span<const MappedModule> modules,
+            const std::vector<std::uint64_t>& stack) {
+    AccessReport& seen = seen_[execution.now()];
+    for (const std::uint64_t pc : stack) {
+      seen.stack.push_back(names_.Describe(modules, pc, !seen.stack.empty()));
+    }
+    for (const HeldLock& lock : execution.locks()) {
+      seen.locks.push_back({NameOf(execution.PlaceOf(lock.address), lock.address), lock.for_reading,
+                            names_.Describe(modules, lock.caller, true)});
     }
   }
 
@@ -110,7 +111,7 @@ class Describer final : public Listener {
 
 }  // namespace
 
-Findings CheckForRaces(const std::string& recording, Windows windows) {
+Findings CheckForRaces(const std::string& recording, Windows windows, bool predict) {
   ProbeOptions options;
   const std::vector<bool> shared_pages =
       FindSharedPages(recording, windows == Windows::kSamples ? &options.sample_edges : nullptr);
@@ -118,13 +119,19 @@ Findings CheckForRaces(const std::string& recording, Windows windows) {
   options.shared_pages = &shared_pages;
   Probes probes;
   std::optional<TraceSession> session;
-  Detector detector([&session](std::uint64_t at) { return session->execution().PlaceOf(at); });
-  session.emplace(recording, options, probes, detector).Trace();
+  const auto place_of = [&session](std::uint64_t at) { return session->execution().PlaceOf(at); };
+  Detector detector(place_of);
+  Predictor predictor(detector, place_of);
+  session
+      .emplace(recording, options, probes, predict ? static_cast<Listener&>(predictor) : detector)
+      .Trace();
   session.reset();
 
   Findings findings;
+  Describer describer;
+  findings.hazards = predictor.Hazards(std::bind_front(&Describer::NameOf, &describer));
   if (!detector.races().empty()) {
-    findings.races = Describer().Describe(recording, options, detector.races());
+    findings.races = describer.Describe(recording, options, detector.races());
   }
   std::set<Site> atomics;
   for (const AccessProbe* probe : detector.contended_atomics()) atomics.insert(probe->site());
@@ -148,6 +155,7 @@ Book CheckedBook(const std::string& recording, const Findings& findings) {
     book.races.push_back({first, second, race.variable, race.hand_off});
   }
   book.atomics = findings.contended_atomics;
+  book.hazards = findings.hazards;
   return book;
 }
 

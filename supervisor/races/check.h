@@ -42,13 +42,15 @@ struct RaceReport {
 struct Findings {
   std::vector<RaceReport> races;
   std::vector<Site> contended_atomics;
+  std::vector<Hazard> hazards;  // Only with `predict`.
 };
 
 enum class Windows : std::uint8_t { kAll, kSamples };
 
 // Takes up to three replays: under page traps, with probes, and to each race for its stacks.
 // Throws UserError if the recording cannot be replayed.
-Findings CheckForRaces(const std::string& recording, Windows windows = Windows::kAll);
+Findings CheckForRaces(const std::string& recording, Windows windows = Windows::kAll,
+                       bool predict = false);
 
 // The recording's schedules, marked as checked, with what was found in them.
 Book CheckedBook(const std::string& recording, const Findings& findings);
