@@ -54,6 +54,9 @@ void PrintText(const Measures& measures) {
       "lanes:       {}, {:.0f}% busy in the last second\nrecording:   {}\n", of["lanes"],
       100 * of["lane_use"],
       of["recording"] == 0 ? "no" : fmt::format("{} bytes behind", of["recording_lag_bytes"]));
+  if (of["guard_waits"] != 0) {
+    fmt::print("guards:      {} waits; {} gave way\n", of["guard_waits"], of["guards_gave_way"]);
+  }
   if (!of.contains("snapshots")) return;
   fmt::print("history:     {:.1f} s; {} snapshots, the longest pause {:.1f} ms\n",
              of["history_seconds"], of["snapshots"], 1000 * of["longest_snapshot_pause_seconds"]);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "enforce/runtime/files.h"
+#include "enforce/runtime/guards.h"
 #include "enforce/runtime/helpers.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/lanes.h"
@@ -237,6 +238,10 @@ void TakeMessages() {
     if (more) journal::Object(message);
     journal::End();
     if (!more) return;
+    if (message.kind >= Message::kAddGuard) {
+      ChangeGuards(message);
+      continue;
+    }
     Process& process = state.processes[message.process_slot];
     if (process.pid != message.pid) continue;
     state.stuck_reported = false;

@@ -143,6 +143,24 @@ void PassGuards(Frame& frame, bool after_futex) {
   }
 }
 
+void ChangeGuards(const Message& message) {
+  Guard guard;
+  __builtin_memcpy(static_cast<void*>(&guard), &message.info, sizeof guard);
+  guards.stored.EraseIf([&guard](const Guard& stored) { return stored == guard; });
+  if (message.kind == Message::kAddGuard) {
+    guards.stored.PushBack(guard);
+    return;
+  }
+  if (std::ranges::count(guards.stored, guard.first, &Guard::first) != 0) return;
+  guards.holds.EraseIf([&guard](const Hold& hold) { return hold.first == guard.first; });
+  for (Thread& thread : state.threads.touched()) {
+    if (thread.guard.first == guard.first) thread.guard.first_lock = 0;
+    // Nothing keeps it up to date while there is no guard.
+    if (guards.stored.empty()) thread.guard.wanted = 0;
+  }
+  WakeAll(guards.waiters);
+}
+
 void ReviewGuards() {
   const Hold* stuck = FindHold(
       [](Hold& hold) { return IsAwaited(hold) && (hold.thread->id != hold.id || !CanGoOn(hold)); });

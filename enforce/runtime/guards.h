@@ -11,5 +11,7 @@ void PassGuards(Frame& frame, bool after_futex);
 // Before the next thread is chosen, if any waits at a guard. Opens those that would be in the way
 // for good, or for long.
 void ReviewGuards();
+// Adds a guard, or drops one and lets in whoever waits at it.
+void ChangeGuards(const Message& message);
 
 }  // namespace samerun::agent

@@ -107,12 +107,12 @@ struct State {
 
 // From the supervisor to whichever lane admits input next.
 struct Message {
-  enum Kind : std::uint32_t { kSignal, kDied };
+  enum Kind : std::uint32_t { kSignal, kDied, kAddGuard, kDropGuard };
   Kind kind;
   std::uint32_t process_slot;
   int pid;
-  int status;  // kDied: as from wait().
-  siginfo_t info;
+  int status;      // kDied: as from wait().
+  siginfo_t info;  // For a guard, its first bytes are the Guard.
 };
 
 struct BootMapping {

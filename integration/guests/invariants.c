@@ -199,3 +199,33 @@ THREAD(AskOrAnswer) {
   return NULL;
 }
 SCENARIO(split_on_purpose) { Together(2, AskOrAnswer); }
+
+// Midway, the unit needs a lock whose owner waits to come in.
+THREAD(CrossOrHold) {
+  if (argument != NULL) LOCKED(&other_lock) LOCKED(&lock)++ count;
+  if (argument != NULL) return NULL;
+  const long before = Length();
+  for (int i = 0; i < 3; ++i) sched_yield();
+  LOCKED(&other_lock) LOCKED(&lock) count += before;
+  return NULL;
+}
+SCENARIO(split_in_a_cycle) { Together(2, CrossOrHold); }
+
+// Loses updates if threads come between its two sections, on one lane or several.
+THREAD(CountSlowly) {
+  for (int i = 0; i < 5; ++i) {
+    const long before = Length();
+    sched_yield();
+    for (volatile int spin = 0; spin < 500000; spin = spin + 1) continue;
+    LOCKED(&lock) count = before + 1;
+  }
+  return NULL;
+}
+SCENARIO(split_counter) {
+  do {
+    count = 0;
+    Together(2, CountSlowly);
+    puts(count == 10 ? "kept" : "lost");
+    SleepMs(10);
+  } while (access("again", F_OK) == 0);
+}

@@ -16,7 +16,7 @@
 namespace samerun {
 namespace {
 
-constexpr std::size_t kLargestPacket = 8192;
+constexpr std::size_t kLargestPacket = 65536;
 constexpr int kPatienceMs = 30'000;
 
 // A socket that was bound or connected. Containers may share a network but not their pids.

@@ -1,4 +1,4 @@
-// The Unix socket between a supervisor and `samerun status` or `samerun save`. It has an abstract
+// The Unix socket between a supervisor and `samerun status`, `save` or `guard`. It has an abstract
 // name, so nothing is left behind. Each packet is text; an answer starts with "ok " or "no ".
 #pragma once
 
@@ -16,6 +16,10 @@ inline constexpr std::string_view kAskStatus = "status";  // -> FormatMeasures()
 // -> the recording's descriptor. What is committed in the file stays as it is until kAskRelease.
 inline constexpr std::string_view kAskHold = "hold";
 inline constexpr std::string_view kAskRelease = "release";  // "ok" means that it did.
+inline constexpr std::string_view kAskGuards = "guards?";   // -> GuardsInForce(), encoded.
+// These are followed by an encoded book -> PostGuards(), encoded.
+inline constexpr std::string_view kAskAddGuards = "guards+";
+inline constexpr std::string_view kAskDropGuards = "guards-";
 
 struct Packet {
   std::string text;  // Empty if the peer has gone.

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "schedstore/book_codec.h"
 #include "supervisor/control/channel.h"
+#include "supervisor/control/live_guards.h"
 #include "supervisor/control/rights.h"
 
 namespace samerun {
@@ -22,7 +24,7 @@ bool Refuse(const UniqueFd& socket, const char* cause, const char* remedy) {
 
 }  // namespace
 
-Monitor::Monitor(const Supervisor& supervisor, const std::string& metrics,
+Monitor::Monitor(Supervisor& supervisor, const std::string& metrics,
                  std::function<RecordingProgress()> progress,
                  std::function<void(Measures&)> more_measures)
     : supervisor_(supervisor),
@@ -107,11 +109,30 @@ bool Monitor::Serve(Client& client, Recorder* recorder) {
     SendPacket(socket, "ok " + FormatMeasures(Read(recorder)));
   } else if (question->text == kAskHold) {
     return StartHold(client, recorder);
+  } else if (question->text.starts_with(kAskGuards) || question->text.starts_with(kAskAddGuards) ||
+             question->text.starts_with(kAskDropGuards)) {
+    ServeGuards(client, question->text);
   } else {
     Refuse(client.socket, "the supervisor does not know this request",
            "use the version of samerun that started the guest");
   }
   return false;
+}
+
+void Monitor::ServeGuards(const Client& client, std::string_view question) try {
+  const bool adds = question.starts_with(kAskAddGuards);
+  const bool changes = adds || question.starts_with(kAskDropGuards);
+  // The user that a server has dropped to is not the one who runs it.
+  if (changes && client.user != 0 && client.user != starter_) {
+    throw UserError(Cause{"the guest's guards belong to root"}, Remedy{"ask as root"});
+  }
+  const Book answer =
+      changes
+          ? PostGuards(supervisor_, DecodeBook(question.substr(kAskAddGuards.size())).guards, adds)
+          : GuardsInForce(supervisor_);
+  SendPacket(client.socket.get(), "ok " + EncodeBook(answer));
+} catch (const UserError& error) {
+  SendPacket(client.socket.get(), std::string("no ") + error.what());
 }
 
 bool Monitor::StartHold(Client& client, Recorder* recorder) {

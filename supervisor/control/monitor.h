@@ -1,4 +1,4 @@
-// The supervisor's side of `samerun status`, `samerun save` and --metrics. Nothing here waits for
+// The supervisor's side of `samerun status`, `save`, `guard` and --metrics. Nothing here waits for
 // a client or for a disk.
 #pragma once
 
@@ -16,7 +16,7 @@ namespace samerun {
 class Monitor {
  public:
   // `metrics` may be empty. Throws UserError if it cannot be written.
-  Monitor(const Supervisor& supervisor, const std::string& metrics,
+  Monitor(Supervisor& supervisor, const std::string& metrics,
           std::function<RecordingProgress()> progress,
           std::function<void(Measures&)> more_measures);
 
@@ -38,9 +38,10 @@ class Monitor {
   void Accept(std::int64_t now);
   // False once the client is done with.
   bool Serve(Client& client, Recorder* recorder);
+  void ServeGuards(const Client& client, std::string_view question);
   bool StartHold(Client& client, Recorder* recorder);
 
-  const Supervisor& supervisor_;
+  Supervisor& supervisor_;
   std::function<RecordingProgress()> progress_;
   std::function<void(Measures&)> more_measures_;
   Meter meter_;

@@ -50,6 +50,8 @@ class Supervisor {
 
   // Hands the agent a signal that stopped the tracee.
   void PostSignal(Tracee& tracee, const siginfo_t& info);
+  // The agent takes it when it next admits input.
+  void Post(const Message& message);
   // Has Session::OnInterrupted called soon.
   void Interrupt(const Tracee& tracee) const;
 
@@ -72,7 +74,6 @@ class Supervisor {
   // Returns the signal to deliver, or 0.
   int OnSignal(Tracee& tracee, const siginfo_t& info);
   int OnFault(Tracee& tracee, const siginfo_t& info);
-  void Post(const Message& message);
   std::uint64_t Serve(Tracee& tracee, Request request, const RequestArguments& arguments);
   bool MapCode(Tracee& tracee, const RequestArguments& arguments);
   void ReassignTurn();
