@@ -301,7 +301,7 @@ void Execution::OnReturn(const Note& note) {
     case Hook::kMalloc:
       return Allocate(result, first, note.pc);
     case Hook::kCalloc:
-      return Allocate(result, first * second, note.pc);
+      return Allocate(result, first * second, note.pc, second);
     case Hook::kRealloc:
     case Hook::kMemalign:
       return Allocate(result, second, note.pc);
@@ -345,9 +345,10 @@ void Execution::PassOnce(Location once) {
   listener_.OnAcquire(thread(), once);
 }
 
-void Execution::Allocate(std::uint64_t address, std::uint64_t size, std::uint64_t caller) {
+void Execution::Allocate(std::uint64_t address, std::uint64_t size, std::uint64_t caller,
+                         std::uint64_t stride) {
   if (address == 0 || size > kLongestRange) return;
-  space().blocks[address] = {size, Place::kHeap, thread(), now_, caller};
+  space().blocks[address] = {size, Place::kHeap, thread(), now_, caller, 0, stride};
   const Location start = Locate(address);
   once_runners_.erase(once_runners_.lower_bound(start), once_runners_.lower_bound(start + size));
   listener_.OnFresh(start, size);
@@ -372,7 +373,8 @@ Place Execution::PlaceOf(std::uint64_t address) const {
     const auto found = Holding(*regions, address);
     if (found == regions->end()) continue;
     const auto& [start, region] = *found;
-    Place place{region.kind, nullptr, 0, address - start, region.size, region.made, region.thread};
+    Place place{region.kind,   nullptr,      0, address - start, region.size, region.made,
+                region.thread, region.stride};
     if (const MappedModule* mapping = FindMapping(space().modules, region.caller)) {
       place.module = mapping->module;
       place.origin = region.caller - mapping->bias;

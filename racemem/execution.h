@@ -45,7 +45,8 @@ struct Place {
   std::uint64_t offset = 0;  // In the block or mapping.
   std::uint64_t size = 0;
   Instant made = 0;
-  ThreadId thread{};  // The one that made it, or whose stack it is.
+  ThreadId thread{};         // The one that made it, or whose stack it is.
+  std::uint64_t stride = 0;  // The size of an element, if calloc made it.
 };
 
 class Listener {
@@ -104,6 +105,7 @@ class Execution {
     Instant made;
     std::uint64_t caller = 0;
     Location shared_at = 0;
+    std::uint64_t stride = 0;
   };
   using Regions = std::map<std::uint64_t, Region>;
 
@@ -137,7 +139,8 @@ class Execution {
   void Unlock(std::uint64_t address);
   void PassBarrier(Location barrier);
   void PassOnce(Location once);
-  void Allocate(std::uint64_t address, std::uint64_t size, std::uint64_t caller);
+  void Allocate(std::uint64_t address, std::uint64_t size, std::uint64_t caller,
+                std::uint64_t stride = 0);
   void Free(std::uint64_t address, std::uint64_t caller);
   const AccessProbe* RangeProbe(std::uint64_t pc, bool written, bool by_call);
   void Touch(const AccessProbe* probe, std::uint64_t address, std::uint64_t size,

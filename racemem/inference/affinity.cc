@@ -28,6 +28,20 @@ bool HaveSeparateLocks(const Field& a, const Field& b) {
          std::ranges::find_first_of(*a.locks, *b.locks) == a.locks->end();
 }
 
+// Whether one lock is behind all of the fields, or none is behind any.
+bool HaveOneLock(const AtomicSet& a, const AtomicSet& b) {
+  std::optional<LockSet> common;
+  std::size_t without = 0;
+  for (const AtomicSet* set : {&a, &b}) {
+    for (const Field* field : set->fields) {
+      const std::optional<LockSet>& locks = field->write_locks ? field->write_locks : field->locks;
+      if (!locks) ++without;
+      if (locks) Intersect(common, *locks);
+    }
+  }
+  return !common || (without == 0 && !common->empty());
+}
+
 }  // namespace
 
 void Affinities::Weigh(const Strand& thread, const Use& earlier, const Use& later,
@@ -137,6 +151,20 @@ std::vector<AtomicSet> Affinities::Sets() const {
   std::multimap<double, Pair, std::greater<>> strongest_first;
   for (const auto& [pair, odds] : Ties()) strongest_first.emplace(odds, pair);
   std::vector<Pair> links;
+  // Chance meetings under nested locks must not chain globals into one set. Those with different
+  // locks join only by a tie that most uses of both take part in.
+  const auto may_join = [&](const Pair& pair, const AtomicSet& a, const AtomicSet& b) {
+    const auto is_rare = [&](const Field* field) {
+      return tallies_.at(field->number).uses <= 2 * evidence_.at(pair).meetings;
+    };
+    return a.fields[0]->origin->on_heap || HaveOneLock(a, b) ||
+           (std::ranges::all_of(a.fields, is_rare) && std::ranges::all_of(b.fields, is_rare));
+  };
+  // A constant goes with its strongest tie in its own object, and joins no two sets.
+  std::set<std::uint32_t> placed;
+  const auto is_free = [&](std::uint32_t number, bool one_origin) {
+    return tallies_.at(number).field->changed || (one_origin && !placed.contains(number));
+  };
   for (const auto& [odds, pair] : strongest_first) {
     const Origin* a = tallies_.at(pair.first).field->origin;
     const Origin* b = tallies_.at(pair.second).field->origin;
@@ -144,7 +172,11 @@ std::vector<AtomicSet> Affinities::Sets() const {
     const std::uint32_t joined = set_of[pair.second];
     if (a != b && (a->on_heap || b->on_heap)) {
       links.push_back(pair);
-    } else if (kept != joined) {
+    } else if (kept != joined && is_free(pair.first, a == b) && is_free(pair.second, a == b) &&
+               may_join(pair, sets[kept], sets[joined])) {
+      if (tallies_.at(pair.first).field->changed || tallies_.at(pair.second).field->changed) {
+        placed.insert({pair.first, pair.second});
+      }
       for (const Field* field : sets[joined].fields) {
         set_of[field->number] = kept;
         sets[kept].fields.push_back(field);

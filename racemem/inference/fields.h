@@ -39,6 +39,7 @@ struct Origin {
   bool on_heap = false;
   bool contended = false;           // Threads share and change one of its fields.
   std::set<std::uint64_t> sizes{};  // The first few that its blocks had.
+  Field* first_lock = nullptr;
   std::map<std::uint64_t, Field*> fields{};
 };
 

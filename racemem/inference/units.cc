@@ -74,6 +74,15 @@ void Units::Open(const Strand& thread, Track& track, const Access& access, const
   }
 }
 
+// A lock that merely happens to be held is no protection to give up.
+bool Units::IsUnderItsLock(const Strand& thread, const Field& field) {
+  if (!field.write_locks) return !thread.holds.empty() && !field.used_unlocked;
+  return std::ranges::any_of(thread.holds, [&field](const Hold& hold) {
+    return hold.field == nullptr || field.write_locks->empty() ||
+           std::ranges::count(*field.write_locks, hold.field) != 0;
+  });
+}
+
 void Units::OnField(Strand& thread, const Access& access, Fields::Cell& cell, int) {
   const Field& field = cell.field->Root();
   const auto member = members_.find(&field);
@@ -88,7 +97,7 @@ void Units::OnField(Strand& thread, const Access& access, Fields::Cell& cell, in
     if (writes && writers_[set].size() < 2) writers_[set].insert(thread.id);
     workers_[set].try_emplace(access.probe->site(), CodeOf(*access.probe));
   }
-  if (thread.holds.empty()) return;
+  if (!IsUnderItsLock(thread, field)) return;
   Section& section = track.current;
   if (std::ranges::find_first_of(thread.holds, section.holds, {}, &Hold::serial) ==
       thread.holds.end()) {

@@ -73,6 +73,7 @@ class Units final : public Walker {
   };
 
   void OnField(Strand& thread, const Access& access, Fields::Cell& cell, int piece) override;
+  static bool IsUnderItsLock(const Strand& thread, const Field& field);
   Track& TrackOf(ThreadId thread, std::size_t set, Location object);
   void Open(const Strand& thread, Track& track, const Access& access, const Field& field);
   void Judge(ThreadId thread, const Track& track);

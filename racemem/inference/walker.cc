@@ -10,6 +10,17 @@ constexpr int kMostPieces = 8;
 // An instruction that reaches so many offsets in one kind of object indexes an array.
 constexpr std::size_t kArrayOffsets = 3;
 
+// The locks in a large block of no known type are taken for an array, and so for one field.
+Field* ClassOfLock(Field* lock) {
+  constexpr std::uint64_t kLargeBlock = 1024;
+  if (lock == nullptr) return nullptr;
+  Origin& origin = *lock->origin;
+  if (origin.shape.part || origin.sizes.empty() || *origin.sizes.rbegin() < kLargeBlock)
+    return lock;
+  if (origin.first_lock == nullptr) origin.first_lock = lock;
+  return origin.first_lock;
+}
+
 }  // namespace
 
 void Walker::Begin(const Execution& execution) {
@@ -85,7 +96,7 @@ void Walker::OnAccess(const Access& access) {
     const auto same = [&lock](const Hold& hold) { return hold.lock.location == lock.location; };
     if (std::ranges::any_of(strand.holds, same)) continue;
     const Fields::Cell& cell = CellAt(lock.location, lock.address, access);
-    strand.holds.push_back({lock, cell.field, cell.object, ++serial_});
+    strand.holds.push_back({lock, ClassOfLock(cell.field), cell.object, ++serial_});
     ++strand.stretch;
   }
   // A compiler may serve neighbouring fields with one wide access.
@@ -101,8 +112,7 @@ void Walker::OnAccess(const Access& access) {
 bool Walker::Protects(const Strand& thread, const Hold& hold, const Field& field, Location object) {
   if (hold.field == nullptr || &hold == &thread.holds.back()) return true;
   if (hold.field->origin == field.origin && hold.object != object) return false;
-  return !field.write_locks || field.write_locks->empty() ||
-         std::ranges::count(*field.write_locks, hold.field) != 0;
+  return field.write_locks && std::ranges::count(*field.write_locks, hold.field) != 0;
 }
 
 void Census::FindArrays(const AccessProbe* probe, int piece, Field& field) {

@@ -49,6 +49,11 @@ Shape OfBlock(Symbolizer& names, const Place& place, const AccessProbe& user) {
   if (!type && user.module != place.module) {
     type = TypeOfBlock(names, user.module.get(), user.offset, place.size);
   }
+  // Too many types, locks among them, have the same small sizes.
+  constexpr std::uint64_t kTellingStride = 64;
+  if (!type && place.stride >= kTellingStride) {
+    type = TypeOfBlock(names, place.module.get(), place.origin - 1, place.stride);
+  }
   if (!type) return {site, "(block from " + site + ")"};
   if (!type->IsStructure()) return Typed({site, "(block from " + site + ")[]"}, *type);
   return Typed({fmt::format("{} of {} bytes", type->name, type->size), type->name}, *type);

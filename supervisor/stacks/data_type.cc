@@ -27,6 +27,7 @@ std::optional<DataType> MemberAt(Dwarf_Die structure, std::uint64_t offset, Data
     }
     std::optional<DataType> type = TypeOf(member);
     if (!type || offset - start >= type->size) continue;
+    if (dwarf_tag(&member) == DW_TAG_inheritance && type->size == 1) continue;  // It is empty.
     // The C++ library keeps a container's elements, and a shared object, in raw bytes.
     if (type->name.starts_with("__aligned_")) return FirstTemplateArgument(type->entry);
     // The C++ library's own names only hide the user's.
