@@ -1,6 +1,8 @@
 #include "enforce/search/script.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 namespace samerun {
 
@@ -55,13 +57,46 @@ void Script::Erase(std::uint32_t first, std::uint32_t count) {
   turns_.Truncate(size() - count);
 }
 
+void Script::Merge(std::uint32_t first, std::uint32_t count, bool early) {
+  const std::uint32_t end = std::min(first + count, size());
+  std::array<Turn*, kTrackedThreads> kept{};
+  for (Turn& turn : std::span(turns_.begin() + first, end - first)) {
+    Turn*& earlier = kept[TrackOf(turn.thread)];
+    if (earlier == nullptr || earlier->thread != turn.thread) {
+      earlier = &turn;
+    } else if (early) {
+      *earlier = {turn.thread, turn.to_block, earlier->early, turn.steps};
+      turn.thread = ThreadId::kNone;
+    } else {
+      std::exchange(earlier, &turn)->thread = ThreadId::kNone;
+    }
+  }
+  turns_.EraseIf([](const Turn& turn) { return turn.thread == ThreadId::kNone; });
+}
+
+void Script::Skip(std::uint32_t at) {
+  const ThreadId thread = turns_[at].thread;
+  std::uint64_t start = 0;
+  for (std::uint32_t i = 0; i < at; ++i) {
+    if (turns_[i].thread == thread) start = turns_[i].steps;
+  }
+  const std::uint64_t length = turns_[at].steps - std::min(start, turns_[at].steps);
+  Erase(at, 1);
+  for (std::uint32_t i = at; i < size(); ++i) {
+    if (turns_[i].thread == thread) turns_[i].steps -= std::min(length, turns_[i].steps);
+  }
+}
+
 void Script::Simplify(Random& random) {
   if (turns_.empty()) return;
   const std::uint32_t at = random.Below(size());
   Turn& turn = turns_[at];
   const ThreadId thread = turn.thread;
   Turn* const later = std::ranges::find(&turn + 1, turns_.end(), thread, &Turn::thread);
-  switch (random.Below(10)) {
+  // A stretch of any length, short ones as often as long ones.
+  const std::uint32_t count = 3 + random.Below(2U << random.Below(std::bit_width(size())));
+  const std::uint32_t start = at - std::min(at, count / 2);
+  switch (random.Below(18)) {
     case 0:
       return Erase(at, size());
     case 1:
@@ -82,8 +117,20 @@ void Script::Simplify(Random& random) {
       if (later == turns_.end()) return Erase(at, 1);
       turn = {thread, later->to_block, turn.early, later->steps};
       return Erase(later - turns_.begin(), 1);
-    default:
+    case 8:
+    case 9:
       return Erase(at, 1);
+    case 10:
+    case 11:
+    case 12:
+      return Skip(at);
+    case 13:
+    case 14:
+      for (std::uint32_t i = start; i < std::min(start + count, size()); ++i)
+        turns_[i].to_block = true;
+      return;
+    default:
+      return Merge(start, count, random.OneIn(2));
   }
 }
 

@@ -39,6 +39,10 @@ class Script {
 
  private:
   void Erase(std::uint32_t first, std::uint32_t count);
+  // Leaves out a turn and its steps, as if it were a pass of a loop that waits.
+  void Skip(std::uint32_t at);
+  // Leaves each thread one turn among these: its first if `early`, or else its last.
+  void Merge(std::uint32_t first, std::uint32_t count, bool early);
 
   FixedVector<Turn, kMaxTurns> turns_;
 };
