@@ -6,16 +6,31 @@
 #include <net/if.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "enforce/runtime/files.h"
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
 #include "enforce/runtime/requests.h"
+#include "enforce/shared/descriptor_limit.h"
 
 namespace samerun::agent {
 namespace {
+
+// Each fork copies the table of descriptors up to the highest.
+constexpr rlim_t kHighestOwnDescriptor = 1 << 16;
+
+// `copy` is a duplicate of `own`, unless this is a replay.
+void Renumber(int& own, int copy) {
+  if (Replaying() && Failed(Raw(SYS_dup2, own, copy))) {
+    Fail(
+        "the recorded guest had a higher limit on descriptors; raise the hard one with ulimit -Hn");
+  }
+  Raw(SYS_close, std::exchange(own, copy));
+}
 
 // The guest wants this number, so ours moves.
 void MoveOwnDescriptor(int fd) {
@@ -28,9 +43,19 @@ void MoveOwnDescriptor(int fd) {
     return copy;
   }));
   if (moved < 0) Fail("the guest has used up its descriptors; raise its limit with ulimit -n");
-  if (Replaying()) Raw(SYS_dup2, fd, moved);
-  own = moved;
-  Raw(SYS_close, fd);
+  Renumber(own, moved);
+}
+
+// A duplicate of `fd` past a limit that the guest is about to set, if the hard limit allows one.
+long CopyPast(rlim_t limit, int fd) {
+  rlimit old{};
+  Raw(SYS_prlimit64, 0, RLIMIT_NOFILE, nullptr, &old);
+  const rlim_t room = limit + 2UL * kOwnFdCount;
+  const rlimit wider{room, std::max(room, old.rlim_max)};
+  if (Failed(Raw(SYS_prlimit64, 0, RLIMIT_NOFILE, &wider, nullptr))) return -1;
+  const long copy = Raw(SYS_fcntl, fd, F_DUPFD, limit);
+  Raw(SYS_prlimit64, 0, RLIMIT_NOFILE, &old, nullptr);
+  return copy;
 }
 
 long ShareFile(int fd, const Call& call) {
@@ -151,6 +176,24 @@ long Fcntl(const Call& call) {
     default:
       return Pass(call);
   }
+}
+
+// setrlimit and prlimit64. A server may count on having every descriptor below its limit.
+long SetLimit(const Call& call) {
+  const int first = call.number == SYS_prlimit64 ? 1 : 0;
+  const bool own = first == 0 || call.Int(0) == 0 || call.Int(0) == ThisProcess().pid;
+  // Recordings whose descriptors began below the usual limit hold no such moves.
+  const bool moves = setup.own_fds[0] >= kUsualDescriptorLimit;
+  rlimit limit{};
+  if (moves && own && call.Int(first) == RLIMIT_NOFILE && call[first + 1] != 0 &&
+      call.Ptr<rlimit>(first + 1).Load(limit) && limit.rlim_cur <= kHighestOwnDescriptor) {
+    for (int& fd : ThisProcess().own_fds) {
+      if (fd < 0 || Word(fd) >= limit.rlim_cur) continue;
+      const long copy = journal::Input(Tag::kValue, [&] { return CopyPast(limit.rlim_cur, fd); });
+      if (copy >= 0) Renumber(fd, static_cast<int>(copy));
+    }
+  }
+  return first == 0 ? Pass(call) : OnThread(call);
 }
 
 long Flock(const Call& call) {

@@ -8,7 +8,7 @@ namespace samerun::agent {
 // runtime/kernel.cc: on the lane; on the lane unless it blocks; on a helper.
 Handler Pass, MayBlock, OnDisk;
 // descriptors.cc
-Handler Close, CloseRange, Duplicate, DescriptorPair, Fcntl, Ioctl, Flock;
+Handler Close, CloseRange, Duplicate, DescriptorPair, Fcntl, Ioctl, Flock, SetLimit;
 // paths.cc
 Handler Open, ReadLink;
 // transfer.cc

@@ -288,8 +288,8 @@ inline constexpr SyscallSpec kSyscalls[] = {
     {SYS_landlock_create_ruleset, Pass},
     {SYS_landlock_add_rule, Pass},
     {SYS_getrlimit, Pass, kPlainCall, {Struct<rlimit>(1)}},
-    {SYS_setrlimit, Pass},
-    {SYS_prlimit64, OnThread, kPlainCall, {Struct<rlimit>(3)}},
+    {SYS_setrlimit, SetLimit},
+    {SYS_prlimit64, SetLimit, kPlainCall, {Struct<rlimit>(3)}},
     {SYS_getrusage, Pass, kKeepsReplies, {Struct<rusage>(1)}},
 
     // Signals.

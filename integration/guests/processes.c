@@ -222,6 +222,21 @@ SCENARIO(close_range) {
   CheckAllStillWorks();
 }
 
+SCENARIO(every_descriptor_below_the_limit) {
+  struct rlimit limit;
+  OK(getrlimit(RLIMIT_NOFILE, &limit));
+  if (limit.rlim_max < 2000) Skip("needs a hard limit of 2,000 descriptors");
+  OK(close_range(3, ~0U, 0));
+  for (int most = 1024, next = 3; most <= 1500; most += 476) {
+    limit.rlim_cur = most;
+    OK(setrlimit(RLIMIT_NOFILE, &limit));
+    while (next < most) CHECK_EQ(dup(0), next++);
+    FAILS(dup(0), EMFILE);
+  }
+  OK(close_range(3, ~0U, 0));
+  CheckAllStillWorks();
+}
+
 SCENARIO(dup2_over_high_descriptors) {
   const long limit = sysconf(_SC_OPEN_MAX);
   for (int fd = 3; fd < limit && fd < 70000; ++fd) {

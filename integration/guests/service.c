@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <grp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 
 #include "integration/guests/loopback.h"
@@ -111,7 +112,10 @@ SCENARIO(churn) {
   char* secret = MapAnonymous(4096, MAP_PRIVATE);
   OK(madvise(secret, 4096, MADV_WIPEONFORK));
   *secret = 'y';
-  MUST(dup2(STDERR_FILENO, 1019));  // Pushes one of the agent's descriptors aside.
+  struct rlimit files;
+  OK(getrlimit(RLIMIT_NOFILE, &files));
+  files.rlim_cur = files.rlim_max < 1100 ? files.rlim_max : 1100;
+  OK(setrlimit(RLIMIT_NOFILE, &files));  // Pushes the agent's descriptors aside.
   board = MapAnonymous(4096, MAP_SHARED);
   pthread_mutexattr_t shared;
   OK(pthread_mutexattr_init(&shared));

@@ -17,6 +17,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "enforce/shared/descriptor_limit.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/live/live_session.h"
 #include "supervisor/trace/filter.h"
@@ -69,11 +70,15 @@ Setup InheritedSetup(const LiveOptions& options) {
   return setup;
 }
 
-// The highest free numbers that every program can open, where the guest is least likely to look.
-void PlaceOwnDescriptors(const std::array<int, kOwnFdCount>& sources, Setup& setup) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  int fd = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024));
+// Just past the usual limit on descriptors, so that the guest has all those below it. Where the
+// hard limit forbids that, the highest free numbers. Leaves the soft limit raised.
+void PlaceOwnDescriptors(const std::array<int, kOwnFdCount>& sources, rlimit limit, Setup& setup) {
+  constexpr rlim_t kEnd = kUsualDescriptorLimit + kOwnFdCount;
+  // A replay needs as many again, for a moment.
+  const bool past = limit.rlim_max >= kEnd + kOwnFdCount;
+  int fd = static_cast<int>(past ? kEnd : std::min<rlim_t>(limit.rlim_cur, kUsualDescriptorLimit));
+  limit.rlim_cur = std::max<rlim_t>(limit.rlim_cur, fd);
+  setrlimit(RLIMIT_NOFILE, &limit);
   for (std::size_t i = 0; i < sources.size(); ++i) {
     while (--fd > STDERR_FILENO && fcntl(fd, F_GETFD) >= 0) {
     }
@@ -248,11 +253,15 @@ int Launch(const LiveOptions& options) {
   const UniqueFd doorbell(CheckCall(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
   epoll_event ring{EPOLLIN | EPOLLET, {.u64 = 0}};
   CheckCall(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, doorbell.get(), &ring), "epoll_ctl");
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
   // The last two hold the numbers that a replay uses.
   PlaceOwnDescriptors(
-      {image.get(), world.fd(), epoll.get(), doorbell.get(), image.get(), image.get()}, setup);
+      {image.get(), world.fd(), epoll.get(), doorbell.get(), image.get(), image.get()}, limit,
+      setup);
   world->setup = setup;
   if (options.prepare) options.prepare(*world);
+  setrlimit(RLIMIT_NOFILE, &limit);
   MapGate(image.get());
   if (!options.randomize_addresses &&
       personality(personality(0xffffffff) | ADDR_NO_RANDOMIZE) < 0) {
