@@ -33,8 +33,8 @@ std::string NameOf(const testing::TestParamInfo<const char*>& info) { return inf
 
 using LanesSynchronized = Lanes;
 INSTANTIATE_TEST_SUITE_P(, LanesSynchronized,
-                         testing::Values("ordered_by_mutex", "ordered_by_stdio",
-                                         "ordered_by_write"),
+                         testing::Values("ordered_by_mutex", "ordered_by_stdio", "ordered_by_write",
+                                         "ordered_by_faults"),
                          NameOf);
 
 TEST_P(LanesSynchronized, GiveOneOutputOnceCostsAreLearned) {
@@ -50,7 +50,7 @@ using LanesRacy = Lanes;
 INSTANTIATE_TEST_SUITE_P(, LanesRacy,
                          testing::Values("racy_global", "racy_thousands", "racy_heap",
                                          "racy_append", "racy_check_then_act",
-                                         "racy_atomic_tickets", "racy_memcpy"),
+                                         "racy_atomic_tickets", "racy_memcpy", "racy_job_queue"),
                          NameOf);
 
 TEST_P(LanesRacy, VaryUntilTheirRacesAreStored) {

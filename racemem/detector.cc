@@ -159,6 +159,8 @@ Detector::Index Detector::OnWord(const Access& access, Location word, std::uint8
     remembered = head;
   }
   if (!atomic) return remembered;
+  // On one lane a thread may do all of the work, so that nothing is seen to contend.
+  contended_.insert(&probe);
   if (probe.kind == AccessProbe::kRead || probe.kind == AccessProbe::kAtomic) {
     Join(ClockOf(access.thread), *mark);
   }

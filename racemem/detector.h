@@ -44,7 +44,7 @@ class Detector final : public Listener {
 
   // In the order in which they were found.
   const std::vector<Race>& races() const { return races_; }
-  // The instructions that used an atomic which another thread used too, with no other order.
+  // The instructions that used an atomic on a page that threads share.
   const std::set<const AccessProbe*>& contended_atomics() const { return contended_; }
 
   void OnAccess(const Access& access) override;

@@ -21,6 +21,8 @@ constexpr std::int64_t kOverrunWithSignal = 50 * kMillisecond;
 // On the first lane, the watchdog would take a much longer step for a stuck thread.
 constexpr std::int64_t kLongestInPlace = kMillisecond;
 
+constexpr std::uint64_t kTrapTime = 500'000;
+
 // The step that this lane is timing.
 std::uint64_t step_started;
 bool others_wait;
@@ -41,8 +43,8 @@ void Measure() {
   step_started = 0;
 }
 
-// Whether the thread is still inside the pthread function that it last entered.
-bool InSyncCall(const Thread& self, Frame& frame) {
+// Whether the thread is still inside the call with which its step began.
+bool InCall(const Thread& self, Frame& frame) {
   std::uint64_t word = 0;
   return frame.stack_pointer() <= self.step.call_stack_pointer &&
          GuestPtr<std::uint64_t>(self.step.call_stack_pointer).Load(word) && word == self.step.exit;
@@ -53,17 +55,23 @@ bool InSyncCall(const Thread& self, Frame& frame) {
 void BeginStep(Thread& self, Frame& frame, const SiteDescriptor& site) {
   StepInProgress& step = self.step;
   const bool is_call = site.kind == SiteKind::kSyncCall;
-  if (!is_call && InSyncCall(self, frame)) return;
-  if (control.lane_learning.active && step.time != 0) {
-    control.costs.Observe(step.history.keys(), step.time,
-                          step.exit != 0 ? SiteAt(step.exit) : Site{});
-  }
+  if (!is_call && InCall(self, frame)) return;
+  const StepInProgress ended = step;
   const bool is_access = site.kind == SiteKind::kAccess || site.kind == SiteKind::kAtomic;
   step.exit = is_call ? frame.return_address() : is_access ? site.address + site.length : 0;
-  step.call_stack_pointer = is_call ? frame.stack_pointer() : 0;
+  // An access may be a call, as of memcpy, and pass other sites before it is done.
+  step.call_stack_pointer = is_call     ? frame.stack_pointer()
+                            : is_access ? frame.stack_pointer() - sizeof step.exit
+                                        : 0;
   step.time = 0;
   const std::uint64_t key = KeyOf({SiteAt(is_call ? step.exit : site.address), Operation::kEnd});
   step.history.Push(key, state.last_thread_id > 1 ? DigestOfCallers(frame, site) : key);
+  if (!control.lane_learning.active || ended.time == 0) return;
+  // The first way to a site leads through a trap, which is no cost of the step.
+  const bool trapped = !is_call && control.costs.Predict(step.history.keys()) == 0;
+  control.costs.Observe(ended.history.keys(),
+                        ended.time - (trapped ? std::min(ended.time - 1, kTrapTime) : 0),
+                        ended.exit != 0 ? SiteAt(ended.exit) : Site{});
 }
 
 // Whether the first lane would only wait for this step: no other thread could start one meanwhile.

@@ -108,3 +108,49 @@ PARALLEL(racy_memcpy, total) {
   total += (before + 1) * (who + 7) * (before + who * who);
   OK(pthread_mutex_unlock(&mutex));
 }
+
+// The first thread takes all of the work on one lane, so a recording shows no contention.
+static atomic_int jobs_taken, spin_lock;
+
+THREAD(TakeJobs) {
+  CHECK_EQ(getrandom(&noise, sizeof noise, 0), sizeof noise);
+  while (jobs_taken++ < kThreads * kRounds) {
+    Compute();
+    if (atomic_exchange(&spin_lock, 1) != 0) {
+      while (atomic_fetch_or(&spin_lock, 1) != 0) {
+      }
+    }
+    Stir(&total, (long)argument);
+    atomic_store_explicit(&spin_lock, 0, memory_order_release);
+  }
+  return NULL;
+}
+
+SCENARIO(racy_job_queue) {
+  Together(kThreads, TakeJobs);
+  printf("%lu\n", total);
+}
+
+// The guest's own handler opens a guard page that a thread touches in the middle of a step.
+static char* guard_pages;
+static _Thread_local int round_number;
+
+HANDLER(OpenPage) {
+  OK(mprotect(info->si_addr, 4096, PROT_READ | PROT_WRITE));
+  OK(pthread_mutex_lock(&mutex));
+  Stir(&total, ((char*)info->si_addr - guard_pages) / 4096);
+  OK(pthread_mutex_unlock(&mutex));
+}
+
+__attribute__((constructor)) static void MapGuardPages(void) {
+  guard_pages = MapAnonymous(4096UL * kThreads * kRounds, MAP_PRIVATE);
+  OK(mprotect(guard_pages, 4096UL * kThreads * kRounds, PROT_NONE));
+  Handle(SIGSEGV, OpenPage, 0);
+}
+
+PARALLEL(ordered_by_faults, total) {
+  char* page = guard_pages + 4096 * (who * kRounds + round_number++);
+  FAILS(getrandom(page, 1, 0), EFAULT);
+  Compute();
+  *(volatile char*)page = 1;
+}

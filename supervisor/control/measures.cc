@@ -68,7 +68,8 @@ Measures Meter::Read(const Stats& stats) const {
     measures.push_back({name, static_cast<double>(value), grows});
   };
   for (const auto& [name, field] : kStatsFields) {
-    add(name, stats.*field, field != &Stats::lanes && field != &Stats::schedules);
+    add(name, stats.*field,
+        field != &Stats::lanes && field != &Stats::schedules && field != &Stats::real_time);
   }
   for (std::size_t miss = 1; miss < kMissNames.size(); ++miss) {
     add(std::string("misses.") + kMissNames[miss], stats.misses[miss], true);

@@ -59,7 +59,9 @@ void PlanLanes(const std::string& recording, const Book& checked, Store& store) 
   replay.planner.Learn({ordered.begin(), ordered.end()}, true);
   replay.Run();
   std::optional<LanePlan> plan = replay.planner.Learned();
-  if (plan && replay.keeps_trapping) plan->parallel_permille = 0;
+  // Generated code belongs to no module, so its races and atomics cannot be ordered.
+  const bool generated = !ordered.empty() && ordered.begin()->module == ModuleId{};
+  if (plan && (replay.keeps_trapping || generated)) plan->parallel_permille = 0;
   store.Merge({checked.program, checked.modules, {}, {}, {}, plan});
 }
 

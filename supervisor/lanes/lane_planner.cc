@@ -6,6 +6,7 @@
 #include <bit>
 #include <set>
 
+#include "enforce/patch/elf_image.h"
 #include "enforce/patch/x86_64/lock_scan.h"
 #include "schedstore/support/error.h"
 #include "supervisor/trace/x86_64/registers.h"
@@ -58,23 +59,32 @@ std::vector<SiteRequest> LanePlanner::SitesIn(const MappedModule& mapping) {
   std::vector<SiteRequest> requests;
   if (world_.state.lanes < 2 && !world_.control.lane_learning.active) return requests;
   const Module& module = *mapping.module;
-  const auto add = [&](const Site& site, SiteKind kind, bool trap_only = false) {
+  const auto add = [&](const Site& site, SiteKind kind) {
     const std::uint64_t address = mapping.bias + site.offset;
-    if (site.module == module.id() && address >= mapping.start && address < mapping.end) {
-      requests.push_back({.address = address, .kind = kind, .trap_only = trap_only});
-    }
+    if (site.module != module.id() || address < mapping.start || address >= mapping.end) return;
+    // Few of these sites are ever reached, so they get jumps only then. But a trap would take the
+    // room of an exit beside it.
+    const auto exit = std::ranges::lower_bound(plan_.exits, site);
+    const bool alone =
+        exit == plan_.exits.end() || Site{site.module, site.offset + kMaxInstructionSize} < *exit;
+    requests.push_back({.address = address, .kind = kind, .trap_only = alone});
   };
-  // The C library's own locks, as in malloc and stdio, must take turns too. Few of them are ever
-  // reached, so they get jumps only then. But a trap would count in a step that is being measured,
-  // and would take the room of an exit beside it.
-  if (std::ranges::count(module.Sites(), SiteKind::kSyncCall, &FoundSite::kind) > 0) {
-    const auto [atomics, is_new] = library_atomics_.try_emplace(module.id());
+  // The C library's own locks, as in malloc and stdio, always take turns. Other atomics do once
+  // there has been a check, even those that it did not see run.
+  const bool has_library =
+      std::ranges::count(module.Sites(), SiteKind::kSyncCall, &FoundSite::kind) > 0;
+  // Whether a call passes through the dynamic loader depends on which thread bound it first.
+  const bool is_loader = module.elf().DynamicString(DT_SONAME).starts_with("ld-linux");
+  const bool planning = world_.control.lane_learning.active && plan_.checked && !is_loader;
+  if (has_library || planning) {
+    const auto [atomics, is_new] = atomics_.try_emplace(module.id());
     if (is_new) atomics->second = FindAtomics(module);
     for (const std::uint64_t offset : atomics->second) {
-      const auto exit = std::ranges::upper_bound(plan_.exits, Site{module.id(), offset});
-      const bool alone =
-          exit == plan_.exits.end() || Site{module.id(), offset + kMaxInstructionSize} < *exit;
-      add({module.id(), offset}, SiteKind::kAtomic, alone && !world_.control.lane_learning.active);
+      if (has_library) {
+        add({module.id(), offset}, SiteKind::kAtomic);
+      } else if (is_new) {
+        plan_.ordered.push_back({module.id(), offset});
+      }
     }
   }
   // A replay must not pass points that its recording did not.
@@ -103,6 +113,8 @@ std::optional<LanePlan> LanePlanner::Learned() const {
     plan.costs.push_back({entry.key, entry.mean()});
     if (entry.mean() >= kLongStep && entry.exit.module != ModuleId{}) exits.insert(entry.exit);
   }
+  const std::set<Site> ordered(plan.ordered.begin(), plan.ordered.end());
+  plan.ordered.assign(ordered.begin(), ordered.end());
   plan.exits.assign(exits.begin(), exits.end());
   plan.parallel_permille =
       std::min<std::uint64_t>(learning.parallel_time * 1000 / (learning.all_time + 1), 1000);

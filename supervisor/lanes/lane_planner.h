@@ -38,7 +38,7 @@ class LanePlanner {
  private:
   World& world_;
   LanePlan plan_;
-  std::map<ModuleId, std::vector<std::uint64_t>> library_atomics_;
+  std::map<ModuleId, std::vector<std::uint64_t>> atomics_;
   std::map<ModuleId, std::unique_ptr<FrameRules>> frame_rules_;
 };
 

@@ -163,6 +163,7 @@ Stats Learner::stats() const {
   stats.preemptions = state.preemptions + state.forced_stops;
   stats.threads = state.last_thread_id;
   stats.points = state.points;
+  stats.real_time = state.real_time ? 1 : 0;
   stats.lanes = std::max(state.lanes, 1U);
   stats.long_steps = state.long_steps;
   stats.admissions = state.admissions;

@@ -26,9 +26,12 @@ std::string Summary(const Stats& stats) {
   // Rounded down, so that 100.0% means all.
   const std::uint64_t share =
       stats.requests == 0 ? 0 : stats.requests_reused * 1000 / stats.requests;
-  return fmt::format("{} in {}, {}.{}% reused; {}, {}", count(stats.requests, "request"),
+  // That goes without saying for a server.
+  const bool timers_raced = stats.real_time != 0 && stats.requests <= 1;
+  return fmt::format("{} in {}, {}.{}% reused; {}, {}{}", count(stats.requests, "request"),
                      count(stats.windows, "window"), share / 10, share % 10,
-                     count(stats.schedules, "schedule"), count(stats.preemptions, "preemption"));
+                     count(stats.schedules, "schedule"), count(stats.preemptions, "preemption"),
+                     timers_raced ? "; timers went by real time" : "");
 }
 
 // A pipe that we kept open would keep its reader waiting for as long as a daemon runs.

@@ -28,7 +28,8 @@ struct Stats {
   std::uint64_t long_steps = 0;  // Taken on other lanes.
   std::uint64_t guard_waits = 0;
   std::uint64_t guards_gave_way = 0;
-  std::uint64_t order = 0;  // A digest of the order of synchronization.
+  std::uint64_t real_time = 0;  // 1 once the order of timers depends on it.
+  std::uint64_t order = 0;      // A digest of the order of synchronization.
   std::array<std::uint64_t, kMissNames.size()> misses{};
 };
 
@@ -51,6 +52,7 @@ inline constexpr std::pair<const char*, std::uint64_t Stats::*> kStatsFields[] =
     {"long_steps", &Stats::long_steps},
     {"guard_waits", &Stats::guard_waits},
     {"guards_gave_way", &Stats::guards_gave_way},
+    {"real_time", &Stats::real_time},
 };
 
 }  // namespace samerun

@@ -43,13 +43,16 @@ std::optional<std::size_t> OpcodeFor(std::span<const std::byte> code, std::size_
 
 std::vector<std::uint64_t> FindAtomics(const Module& module) {
   std::vector<std::uint64_t> offsets;
+  // Every start scans the C library, which is known to keep no tables among its instructions.
+  const auto find = module.elf().DynamicString(DT_SONAME).starts_with("libc.so")
+                        ? &CodeMap::CompiledInstructionWithOpcodeAt
+                        : &CodeMap::InstructionWithOpcodeAt;
   for (const Region& region : module.elf().code()) {
     for (const std::size_t at : FindLockBytes(region)) {
       if (at + kLongestHead > region.bytes.size()) break;
       const std::optional<std::size_t> opcode = OpcodeFor(region.bytes, at);
       const auto instruction =
-          opcode ? module.code().CompiledInstructionWithOpcodeAt(region.start + *opcode)
-                 : std::nullopt;
+          opcode ? (module.code().*find)(region.start + *opcode) : std::nullopt;
       if (!instruction) continue;
       const auto code = region.bytes.subspan(instruction->address - region.start);
       if (IsExchange(code.subspan(instruction->prefixes)) ||

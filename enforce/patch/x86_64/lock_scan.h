@@ -7,8 +7,7 @@
 
 namespace samerun {
 
-// The offsets of all locked instructions, in order. It is too slow for large programs, and is meant
-// for a C library.
+// The offsets of all locked instructions, in order. It takes some 10 ms for each megabyte of code.
 std::vector<std::uint64_t> FindAtomics(const Module& module);
 
 }  // namespace samerun
