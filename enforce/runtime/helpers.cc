@@ -23,6 +23,7 @@ struct Helper {
   HelperWork work;  // If null, it makes `call`.
   Call call;
   long result;
+  long signal;  // That the call raised, if it is positive.
 };
 
 namespace {
@@ -40,6 +41,15 @@ std::uint64_t AreaOf(const Helper& helper) {
   return kHelperAreas + (&helper - helpers.data()) * kAreaSize;
 }
 
+// The kernel signals the thread whose write fails in these ways, and a helper blocks all signals.
+long TakeWriteSignal(long result) {
+  const SignalSet raised = SignalBit(result == -EPIPE ? SIGPIPE : SIGXFSZ);
+  const timespec now{};
+  return result == -EPIPE || result == -EFBIG
+             ? Raw(SYS_rt_sigtimedwait, &raised, nullptr, &now, sizeof raised)
+             : 0;
+}
+
 void Work(void* argument) {
   Helper& helper = *static_cast<Helper*>(argument);
   for (;;) {
@@ -55,6 +65,7 @@ void Work(void* argument) {
       helper.work(AreaOf(helper) + kStackSize);
     } else {
       helper.result = Gate(helper.call.number, helper.call.arguments);
+      helper.signal = TakeWriteSignal(helper.result);
     }
     control.helper_done[helper.thread_slot] = true;
     const std::uint64_t one = 1;
@@ -189,6 +200,7 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   }
   Interrupt(*helper);
   long result = helper->result;
+  if (helper->signal > 0) Raw(SYS_kill, Raw(SYS_getpid), helper->signal);
   if (bounces && result > 0) {
     const auto* bytes = reinterpret_cast<const char*>(AreaOf(*helper) + kStackSize);
     if (!call.Ptr<char>(output.argument).Store(bytes, result)) result = -EFAULT;

@@ -15,7 +15,7 @@
 #include "enforce/runtime/journal.h"
 #include "enforce/runtime/kernel.h"
 #include "enforce/runtime/requests.h"
-#include "enforce/shared/descriptor_limit.h"
+#include "enforce/syscalls/quirks.h"
 
 namespace samerun::agent {
 namespace {
@@ -182,10 +182,8 @@ long Fcntl(const Call& call) {
 long SetLimit(const Call& call) {
   const int first = call.number == SYS_prlimit64 ? 1 : 0;
   const bool own = first == 0 || call.Int(0) == 0 || call.Int(0) == ThisProcess().pid;
-  // Recordings whose descriptors began below the usual limit hold no such moves.
-  const bool moves = setup.own_fds[0] >= kUsualDescriptorLimit;
   rlimit limit{};
-  if (moves && own && call.Int(first) == RLIMIT_NOFILE && call[first + 1] != 0 &&
+  if (!KeepsFirstQuirks() && own && call.Int(first) == RLIMIT_NOFILE && call[first + 1] != 0 &&
       call.Ptr<rlimit>(first + 1).Load(limit) && limit.rlim_cur <= kHighestOwnDescriptor) {
     for (int& fd : ThisProcess().own_fds) {
       if (fd < 0 || Word(fd) >= limit.rlim_cur) continue;

@@ -7,6 +7,7 @@
 #include "enforce/runtime/requests.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/syscalls/quirks.h"
 
 namespace samerun::agent {
 namespace {
@@ -19,6 +20,16 @@ bool WouldLoop(const File& outer, const File& inner, int depth = 0) {
     if (watch.epoll != nullptr && WouldLoop(*watch.epoll, inner, depth + 1)) return true;
   }
   return false;
+}
+
+// Every waiter is woken all the same, which EPOLLEXCLUSIVE allows.
+bool MisusesExclusive(int operation, std::uint32_t events, const File& file, const Watch* item) {
+  constexpr std::uint32_t kAllowed =
+      EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
+  if (operation == EPOLL_CTL_MOD)
+    return ((events | (item != nullptr ? item->events : 0)) & EPOLLEXCLUSIVE) != 0;
+  return (events & EPOLLEXCLUSIVE) != 0 &&
+         (file.kind == FileKind::kEpoll || (events & ~kAllowed) != 0);
 }
 
 long Collect(File& epoll, GuestPtr<epoll_event> out, int capacity) {
@@ -59,6 +70,7 @@ long EpollControl(const Call& call) {
   for (Watch& watch : file->watches) {
     if (watch.epoll == epoll && watch.fd == fd) item = &watch;
   }
+  if (!KeepsFirstQuirks() && MisusesExclusive(operation, event.events, *file, item)) return -EINVAL;
   if (operation == EPOLL_CTL_ADD) {
     if (item != nullptr) return -EEXIST;
     if (file->kind == FileKind::kEpoll && WouldLoop(*epoll, *file)) return -ELOOP;

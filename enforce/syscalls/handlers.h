@@ -12,7 +12,7 @@ Handler Close, CloseRange, Duplicate, DescriptorPair, Fcntl, Ioctl, Flock, SetLi
 // paths.cc
 Handler Open, ReadLink;
 // transfer.cc
-Handler Receive, Send, TransferMany, Splice;
+Handler Receive, Send, TransferMany, Splice, Resize;
 // sockets.cc
 Handler Bind, Accept, Connect, SetSocketOption, Shutdown;
 // poll.cc

@@ -14,6 +14,7 @@
 #include "enforce/runtime/requests.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/syscalls/quirks.h"
 
 namespace samerun::agent {
 namespace {
@@ -359,6 +360,12 @@ long Send(const Call& call) {
   if (Replaying() && stream != 0 && result > 0) Echo(stream, transfer, result);
   if (file->regular) NoteFileWritten(*file, call, result);
   return WithWriteSignal(result);
+}
+
+// truncate, ftruncate and fallocate.
+long Resize(const Call& call) {
+  const long result = call.number == SYS_fallocate ? OnDisk(call) : Pass(call);
+  return KeepsFirstQuirks() ? result : WithWriteSignal(result);
 }
 
 // recvmmsg and sendmmsg, as one call for each message.

@@ -114,11 +114,11 @@ inline constexpr SyscallSpec kSyscalls[] = {
     {SYS_syncfs, OnDisk},
     {SYS_sync_file_range, OnDisk},
     {SYS_msync, OnDisk},
-    {SYS_fallocate, OnDisk},
+    {SYS_fallocate, Resize},
     {SYS_readahead, OnDisk},
     {SYS_fadvise64, Pass},
-    {SYS_truncate, Pass},
-    {SYS_ftruncate, Pass},
+    {SYS_truncate, Resize},
+    {SYS_ftruncate, Resize},
 
     // Names and attributes of files.
     {SYS_stat, Pass, kPlainCall, {Struct<struct stat>(1)}},

@@ -1,6 +1,7 @@
 // poll, select and epoll.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 
@@ -112,6 +113,19 @@ SCENARIO(epoll_nested) {
   CHECK_EQ(Ready(inner, 0), pair[0]);
   GetByte(pair[0]);
   CHECK_EQ(Ready(outer, 0), -1);
+}
+
+SCENARIO(epoll_exclusive) {
+  const int outer = MUST(epoll_create1(0));
+  const int counter = MUST(eventfd(1, 0));
+  struct epoll_event plain = {.events = EPOLLIN};
+  struct epoll_event exclusive = {.events = EPOLLIN | EPOLLEXCLUSIVE};
+  FAILS(epoll_ctl(outer, EPOLL_CTL_MOD, counter, &exclusive), EINVAL);
+  FAILS(epoll_ctl(outer, EPOLL_CTL_ADD, MUST(epoll_create1(0)), &exclusive), EINVAL);
+  OK(epoll_ctl(outer, EPOLL_CTL_ADD, counter, &exclusive));
+  FAILS(epoll_ctl(outer, EPOLL_CTL_MOD, counter, &plain), EINVAL);
+  CHECK_EQ(epoll_wait(outer, &plain, 1, kLongMs), 1);
+  CHECK_EQ(plain.events, EPOLLIN);
 }
 
 SCENARIO(epoll_forgets_closed_descriptors) {

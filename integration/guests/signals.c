@@ -1,6 +1,7 @@
 // Signals: masks, queues, waiting, restarts, faults and alternate stacks.
 #include <poll.h>
 #include <setjmp.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/signalfd.h>
 
@@ -324,6 +325,16 @@ SCENARIO(sigpipe) {
   CHECK_EQ(signals_counted, 1);
   signal(SIGPIPE, SIG_IGN);
   WriteToClosedPipe();
+}
+
+SCENARIO(sigxfsz) {
+  OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, 1 << 20}));
+  Handle(SIGXFSZ, CountSignal, 0);
+  const int fd = MUST(open("large", O_CREAT | O_WRONLY | O_DSYNC, 0600));
+  FAILS(ftruncate(fd, 2 << 20), EFBIG);
+  CHECK_EQ(signals_counted, 1);
+  FAILS(pwrite(fd, "x", 1, 2 << 20), EFBIG);
+  CHECK_EQ(signals_counted, 2);
 }
 
 static void ExitWithNine(void) { _exit(9); }
