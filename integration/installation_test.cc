@@ -76,6 +76,9 @@ TEST(Installation, TheManualAndCompletionKnowTheCommandsAndTheirOptions) {
       Succeeded(here.RunNatively({"cmake", "--install", BuildPath(""), "--prefix", "usr"})));
   const Outcome manual = here.RunNatively({"zcat", "usr/share/man/man1/samerun.1.gz"});
   EXPECT_TRUE(Contains(manual.out, ".TP\n\\fB\\-\\-merge"));
+  for (const char* command : {"run", "record", "replay", "explore", "store learn", "doctor"}) {
+    EXPECT_TRUE(Contains(manual.out, std::string("\n.SS samerun ") + command + "\n"));
+  }
   const std::string complete = R"(
     source usr/share/bash-completion/completions/samerun
     COMP_WORDS=("$0" "$@") COMP_CWORD=$#

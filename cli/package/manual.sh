@@ -18,7 +18,7 @@ to_roff() {
 describe_subcommands() {
     local name
     for name in $(_samerun_names Subcommands "$("$samerun" "$@" --help)"); do
-        echo ".SS samerun $* $name"
+        echo .SS samerun "$@" "$name"
         "$samerun" "$@" "$name" --help | to_roff
         describe_subcommands "$@" "$name"
     done

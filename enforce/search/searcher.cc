@@ -52,7 +52,9 @@ Searcher::Begun Searcher::BeginRun(Frontier& frontier, std::uint32_t worker) {
     if (!PlanNode(frontier)) frontier.NoteGap();
   } else if (task.kind == Task::kFollow || task.kind == Task::kShrink) {
     edited_.Assign(kept.script);
-    if (task.kind == Task::kShrink) {
+    if (task.kind == Task::kShrink && runs == 0) {
+      edited_.Clear();  // With its points, the default rule may fail too.
+    } else if (task.kind == Task::kShrink) {
       do {
         edited_.Simplify(random_);
       } while (random_.OneIn(3));
