@@ -106,6 +106,13 @@ TEST_F(Flight, ASnapshotIsReplayedByTheAgentThatItCarries) {
   EXPECT_TRUE(Refused(space_.Replay("foreign"), 125, "9.9"));
 }
 
+TEST_F(Flight, TheAgentsInterfaceIsThatOfTheLastRelease) {
+  EXPECT_EQ(OwnAgent().interface, 0x1439f1a653b2f5dfUL)
+      << "A struct that the agent shares has changed, so earlier flight recordings would be "
+         "refused. "
+         "Add fields at the end of World instead: see docs/formats.md.";
+}
+
 TEST_F(Flight, ARunShorterThanItsHistoryIsKeptWhole) {
   const Outcome recorded = space_.Record(Guest("racy", {"printing"}), "rec", {"--keep", "1h"});
   ASSERT_TRUE(Succeeded(recorded));

@@ -1,5 +1,9 @@
 #include "supervisor/flight/flight_recorder.h"
 
+#include <algorithm>
+#include <cstdlib>
+
+#include "supervisor/control/channel.h"
 #include "supervisor/flight/carried_agent.h"
 
 namespace samerun {
@@ -125,6 +129,16 @@ void FlightRecorder::RemoveUnusedBlocks() {
 void FlightRecorder::Warn(const std::exception& error) {
   if (std::exchange(warned_, true)) return;
   Say(std::string("the recording grows until a snapshot succeeds: ") + error.what());
+}
+
+bool FlightRecorder::HashWouldStall() const {
+  constexpr std::uint64_t kMostKibibytes = 64 * 1024UL;
+  return std::ranges::any_of(supervisor_.tracees(), [](const auto& entry) {
+    const auto size = [&](const char* field) {
+      return std::strtoull(StatusField(entry.first, field).c_str(), nullptr, 10);
+    };
+    return size("RssAnon") + size("RssShmem") > kMostKibibytes;
+  });
 }
 
 void FlightRecorder::AddMeasures(Measures& measures) const {

@@ -22,6 +22,8 @@ class FlightRecorder {
   void Tick();
   // Answers Request::kSnapshot.
   void TakeSnapshot(TraceePtr<SharedMappings> shared);
+  // Whether hashing a process's memory would stop the guest for longer than a snapshot does.
+  bool HashWouldStall() const;
   void AddMeasures(Measures& measures) const;
 
  private:

@@ -237,6 +237,9 @@ std::int64_t LiveSession::OnTick() {
     Save(Learner::Ending::kStillRunning, with_hits);
   }
   if (recorder_) {
+    if (now >= next_hash_ && flight_ && flight_->HashWouldStall()) {
+      next_hash_ = now + kShortestHashInterval;
+    }
     if (now >= next_hash_ && !recorder_->stopped()) supervisor_.world().control.hash_wanted = true;
     recorder_->Tick([this] { return Progress(); });
   }
