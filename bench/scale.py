@@ -50,12 +50,13 @@ def scale(plan: Plan) -> None:
         plan.train(load, scratch)
         for arm in plan.turns():
             with running(load, scratch, scratch.wrapper(arm), flags) as server:
-                for clients in (plan.clients, *CLIENTS):
-                    case = f"{clients} client{'s' * (clients > 1)}"
-                    cases[case][arm].append(server.serve(plan.seconds, clients).rate)
+                cases[usual][arm].append(server.serve(plan.seconds, plan.clients).rate)
                 with server.idle_connections(IDLE_CONNECTIONS):
                     rate = server.serve(plan.seconds, plan.clients).rate
                 cases[f"{IDLE_CONNECTIONS} more, idle"][arm].append(rate)
+                for clients in sorted(set(CLIENTS) - {plan.clients}):
+                    case = f"{clients} client{'s' * (clients > 1)}"
+                    cases[case][arm].append(server.serve(plan.seconds, clients).rate)
             if "-" in load:
                 serve_once("A small buffer pool", arm, SMALL_POOL)
         if "run" in plan.arms:
