@@ -25,7 +25,7 @@ enable_testing()
 add_library(hosted INTERFACE)
 target_link_libraries(hosted INTERFACE fmt::fmt Threads::Threads)
 if(SAMERUN_SANITIZE)
-  target_compile_options(hosted INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(hosted INTERFACE -Og -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_link_options(hosted INTERFACE -fsanitize=address,undefined)
 endif()
 
