@@ -135,9 +135,11 @@ void CacheWriter::AddressIntoRcx(const Decoded& decoded, const ZydisDecodedOpera
 }
 
 // The address is in rcx, before and after.
-std::size_t CacheWriter::SkipIfRepeated(std::uint32_t probe) {
+std::size_t CacheWriter::SkipIfRepeated(std::uint64_t instruction) {
   constexpr std::size_t kSlots = std::tuple_size_v<decltype(CacheData::last_reads)>;
-  const std::uint64_t slot = kCacheData + offsetof(CacheData, last_reads) + probe % kSlots * 8;
+  // Every replay must skip the same reads, and the numbers of probes differ between them.
+  const std::uint64_t slot =
+      kCacheData + offsetof(CacheData, last_reads) + Mix(0, instruction) % kSlots * 8;
   WithData(kLoad, kRax, kEpoch);
   Emit({kRexW, kLea, 0x04, 0x01});  // lea rax, [rcx + rax]
   WithData(kLoad, kRcx, slot);
@@ -169,7 +171,7 @@ void CacheWriter::Probe(const Decoded& decoded, const ZydisDecodedOperandMem& op
   WithData(kStore, kRax, kSavedRax);
   std::size_t repeated = 0;
   // With a thread pointer to add, the code would be too long to skip.
-  if (skip_repeats && operand.segment != ZYDIS_REGISTER_FS) repeated = SkipIfRepeated(probe.number);
+  if (skip_repeats && operand.segment != ZYDIS_REGISTER_FS) repeated = SkipIfRepeated(next);
   if (probe.atomic()) {
     WithData(kLoad, kRax, kEpoch);
     Emit({kRexW, kLea, 0x80});  // lea rax, [rax + disp32]

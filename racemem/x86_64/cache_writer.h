@@ -60,7 +60,7 @@ class CacheWriter {
   void Constant(int reg, std::uint64_t value);
   void AddressIntoRcx(const Decoded& decoded, const ZydisDecodedOperandMem& operand,
                       std::uint64_t next);
-  std::size_t SkipIfRepeated(std::uint32_t probe);
+  std::size_t SkipIfRepeated(std::uint64_t instruction);
   std::size_t SkipFromHere(int opcode);
   void SkipToHere(std::size_t from);
   void SetTarget(const Instruction& instruction, const Decoded& decoded);

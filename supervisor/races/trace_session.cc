@@ -96,9 +96,18 @@ void TraceSession::Drain() {
 }
 
 void TraceSession::MakeRoom(const Tracee& tracee, const MachineState& thread) {
+  const Instant before = visit_ ? execution_.now() : 0;
   Drain();
-  if (!visit_ || stops_.erase(execution_.now()) == 0) return;
-  visit_(tracee, Unwind(tracee, tracee.patcher().modules(), thread.registers, thread.pc));
+  if (!visit_) return;
+  const auto stop = stops_.lower_bound(execution_.now());
+  if (stop == stops_.end()) return;
+  if (*stop == execution_.now()) {
+    visit_(tracee, Unwind(tracee, tracee.patcher().modules(), thread.registers, thread.pc));
+  } else if (execution_.now() != before || *stop >= before + kRecordsPerNote) {
+    return;
+  }
+  // A stop in the middle of a note can never be reached, and goes unvisited.
+  stops_.erase(stop);
   if (stops_.empty()) supervisor().Abort();
   Drain();
 }
