@@ -20,7 +20,7 @@ struct Helper {
   bool mapped;   // Its area is.
   bool claimed;  // A guest thread has yet to collect its result.
   std::uint32_t thread_slot;
-  HelperWork work;  // If null, it makes `call`.
+  ThreadWork work;  // If null, it makes `call`.
   Call call;
   long result;
   long signal;  // That the call raised, if it is positive.
@@ -62,7 +62,7 @@ void Work(void* argument) {
       continue;
     }
     if (helper.work != nullptr) {
-      helper.work(AreaOf(helper) + kStackSize);
+      helper.work(AreaOf(helper) + kStackSize, state.threads[helper.thread_slot]);
     } else {
       helper.result = Gate(helper.call.number, helper.call.arguments);
       helper.signal = TakeWriteSignal(helper.result);
@@ -209,7 +209,7 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output) {
   return result;
 }
 
-Helper* StartOnHelper(HelperWork prepare, HelperWork work) {
+Helper* StartOnHelper(HelperWork prepare, ThreadWork work) {
   Helper* helper = Claim();
   control.helper_done[state.current_slot] = helper == nullptr;
   if (helper == nullptr) return nullptr;

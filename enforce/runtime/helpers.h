@@ -14,7 +14,8 @@ long RunOnHelper(const Call& call, Wait wait, const Buffer& output);
 // run on the lane. Null if there is no helper to be had.
 struct Helper;
 using HelperWork = void (*)(std::uint64_t room);
-Helper* StartOnHelper(HelperWork prepare, HelperWork work);
+using ThreadWork = void (*)(std::uint64_t room, Thread& thread);
+Helper* StartOnHelper(HelperWork prepare, ThreadWork work);
 // Interrupts the work if it has not ended.
 void FinishOnHelper(Helper& helper, HelperWork collect);
 

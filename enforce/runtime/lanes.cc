@@ -82,6 +82,17 @@ bool NothingToOverlap(std::int64_t cost) {
          (next == nullptr || LogicalNow() + cost < next->due);
 }
 
+void Depart(std::uint64_t room) {
+  PrepareStepElsewhere(room);
+  Self().step.away = true;
+  ++std::atomic_ref(control.threads_away);
+}
+
+// A thread that waits at a site is in no patch's way, although it has yet to rejoin.
+void Compute(std::uint64_t room, Thread& thread) {
+  if (RunStepElsewhere(room)) NoteBack(thread);
+}
+
 // Returns when the thread has rejoined, with `frame` at the site that it reached.
 void Leave(std::int64_t cost) {
   Thread& self = Self();
@@ -93,10 +104,7 @@ void Leave(std::int64_t cost) {
   if (control.patches_wanted && control.threads_away == 0) Ask(Request::kPatch);
   // A step with no helper runs on the first lane, when its thread rejoins.
   control.helper_done[state.current_slot] = true;
-  Helper* helper =
-      control.patches_wanted ? nullptr : StartOnHelper(PrepareStepElsewhere, RunStepElsewhere);
-  self.step.away = helper != nullptr;
-  if (self.step.away) ++control.threads_away;
+  Helper* helper = control.patches_wanted ? nullptr : StartOnHelper(Depart, Compute);
   // Threads rejoin by logical time, and then in the order in which they left.
   Thread* later = state.away.front();
   while (later != nullptr && later->due <= self.due) later = later->in_queue.next;
@@ -105,8 +113,7 @@ void Leave(std::int64_t cost) {
   Block(Wait::kLane);
   if (helper == nullptr) return MarkRecalled(ThisFrame());
   FinishOnHelper(*helper, TakeStepBack);
-  --control.threads_away;
-  self.step.away = false;
+  NoteBack(self);
 }
 
 }  // namespace
@@ -146,6 +153,10 @@ void OnSiteWithLanes(Frame& frame) {
   if (!control.lane_learning.active) return;
   others_wait = !state.runnable.empty();
   step_started = Cycles();
+}
+
+void NoteBack(Thread& thread) {
+  if (std::atomic_ref(thread.step.away).exchange(false)) --std::atomic_ref(control.threads_away);
 }
 
 bool HasArrived(const Thread& thread) { return HelperIsDone(thread); }

@@ -11,6 +11,9 @@ namespace samerun::agent {
 // What the first lane calls at a site, if the guest has several lanes or is learning costs.
 void OnSiteWithLanes(Frame& frame);
 
+// The thread no longer keeps code from being patched. Any lane may call this.
+void NoteBack(Thread& thread);
+
 // For admission. The thread that rejoins next, or null.
 inline Thread* NextToRejoin() { return state.away.front(); }
 // Whether its step has ended. Live.

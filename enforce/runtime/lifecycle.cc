@@ -62,7 +62,7 @@ Thread* NewThread(Process& process) {
 void RemoveThread(Thread& thread) {
   state.matcher.EndRequest(thread.cursor);
   DiscardSignals(*thread.process, &thread, ~SignalSet{0});
-  if (thread.step.away) --control.threads_away;
+  NoteBack(thread);
   if (thread.wait == Wait::kLane) WakeAll(state.awaiting_lane);
   Unschedule(thread);
   thread.process->threads.Remove(thread);

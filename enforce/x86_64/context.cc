@@ -55,6 +55,7 @@ void Enter(Context& to, std::uint64_t& save) {
 struct Elsewhere {
   Lane lane;
   std::uint64_t helper_stack_pointer;
+  bool trapped;  // At a site or a syscall, which no patch moves.
   alignas(64) std::array<char, 32 * 1024UL> fault_stack;
   std::array<char, kPageSize> agent_stack;
   Context context;
@@ -82,6 +83,7 @@ void OnSignalElsewhere(const siginfo_t& info, greg_t* registers) {
   if (interrupted && InTrampoline(pc)) return;
   if (!interrupted && info.si_signo == SIGSYS) pc -= 2;
   if (info.si_code == SI_KERNEL && info.si_signo == SIGTRAP) pc -= 1;
+  reinterpret_cast<Elsewhere&>(ThisLane()).trapped = pc != Word(registers[REG_RIP]);
   EnterThroughDetour(ThisLane(), registers,
                      {interrupted ? pc : 0, pc, kRecallDetour, 0, 0, 0, 0, {}});
 }
@@ -181,7 +183,7 @@ void PrepareStepElsewhere(std::uint64_t address) {
   PrepareFirstResume(room.context, samerun_resume);
 }
 
-void RunStepElsewhere(std::uint64_t address) {
+bool RunStepElsewhere(std::uint64_t address) {
   Elsewhere& room = *reinterpret_cast<Elsewhere*>(address);
   const Lane& home = ThisLane();
   const stack_t stack{room.fault_stack.data(), 0, room.fault_stack.size()};
@@ -194,6 +196,7 @@ void RunStepElsewhere(std::uint64_t address) {
   // The memory may next be a buffer.
   const stack_t none{nullptr, SS_DISABLE, 0};
   Raw(SYS_sigaltstack, &none, nullptr);
+  return room.context.frame.site != &room.lane.detour || room.trapped;
 }
 
 void TakeStepBack(std::uint64_t address) {

@@ -76,7 +76,7 @@ std::uint64_t VectorDigest();
 void PrepareStepElsewhere(std::uint64_t room);
 void TakeStepBack(std::uint64_t room);
 // On the helper. Returns when the thread has entered the agent, trapped or been interrupted.
-void RunStepElsewhere(std::uint64_t room);
+bool RunStepElsewhere(std::uint64_t room);  // Whether it ended at a site.
 // Makes a frame look as if its thread had been recalled before it started.
 void MarkRecalled(Frame& frame);
 

@@ -317,12 +317,16 @@ std::uint64_t ReplaySession::Serve(Tracee& tracee, Request request,
 void ReplaySession::Diverge(const Tracee& tracee, const std::string& difference) {
   const State& state = world_->state;
   Symbolizer names;
+  const bool generates_code = tracee.Load(Registers(tracee).lane()).value_or(Lane{}).cycles_trapped;
   throw UserError(
       Cause{fmt::format(
           "the replay diverged in window {}, thread {}: {}{}\n  the replay stops here",
           state.admissions, static_cast<unsigned>(state.threads[state.current_slot].id), difference,
           FormatStack(StackOf(tracee, state.current_slot % kMaxThreads, names)))},
-      Remedy{"if the file is as it was recorded, see the limits in docs/recording.md"});
+      Remedy{generates_code
+                 ? "the guest generates code, in which cpuid cannot be recorded: record and replay "
+                   "it on the same core, with `taskset -c 0`, or see docs/recording.md"
+                 : "if the file is as it was recorded, see the limits in docs/recording.md"});
 }
 
 std::int64_t ReplaySession::OnTick() {
