@@ -396,6 +396,7 @@ class Explorer {
     failure.fewest = fewest;
     if (run.departures.empty() && !run.accesses.empty()) {
       failure.preemptions.reset();
+      failure.fewest = false;
       failure.story = {
           "a thread is switched out between two racing accesses, at the end of its time slice"};
     }
