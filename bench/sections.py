@@ -170,7 +170,7 @@ def compress(plan: Plan) -> None:
             row(name, arm, figure(median(times[arm]), 2), *versus_baselines(times, arm),
                 percent(median(shares[arm]), 1))
 
-    training, measured = (text(seed, megabytes * 10**6) for seed in (1, 2))
+    training, measured = text(1, 8 * plan.train_seconds * 10**6), text(2, megabytes * 10**6)
     table(f"Compressing {megabytes} MB (ratios of time: lower is better)", "Program", "Arm", "s",
           "/ pinned", "/ native", FIRST_LANE)
     plan.for_each(plan.compressors, measure)

@@ -21,7 +21,8 @@ TEST(Doctor, NamesTheCallThatAFilterDenies) {
                                   {"memfd_create", SYS_memfd_create}}) {
     for (const char* how : {"errno", "kill"}) {
       const Outcome outcome = here.RunNatively(
-          Guest("deny_syscall", {how, std::to_string(number), SamerunPath(), "doctor"}));
+          Guest("deny_syscall", {how, std::to_string(number), SamerunPath(), "doctor"}),
+          kWithoutLeakCheck);
       EXPECT_TRUE(Exited(outcome, 1));
       EXPECT_TRUE(Contains(outcome.out, "add SystemCallFilter=" + call));
     }

@@ -152,7 +152,7 @@ TEST(Run, RefusesA32BitProgram) {
 
 TEST(Run, SaysSoWhenPtraceIsForbidden) {
   const Argv command = Guest("tool", {"without_ptrace"}) + UnderRun() + Argv{"echo", "ran"};
-  const Outcome outcome = Workspace().RunNatively(command);
+  const Outcome outcome = Workspace().RunNatively(command, kWithoutLeakCheck);
   EXPECT_TRUE(Refused(outcome, 125, "ptrace"));
   EXPECT_EQ(outcome.out, "");
 }

@@ -7,6 +7,7 @@
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
 #include "enforce/runtime/signals.h"
+#include "enforce/runtime/step_timer.h"
 #include "enforce/x86_64/callers.h"
 
 namespace samerun::agent {
@@ -21,28 +22,6 @@ constexpr std::int64_t kOverrunWithSignal = 50 * kMillisecond;
 // On the first lane, the watchdog would take a much longer step for a stuck thread.
 constexpr std::int64_t kLongestInPlace = kMillisecond;
 
-constexpr std::uint64_t kTrapTime = 500'000;
-
-// The step that this lane is timing.
-std::uint64_t step_started;
-bool others_wait;
-
-void Measure() {
-  if (step_started == 0 || state.current == nullptr) return;
-  LaneLearning& learning = control.lane_learning;
-  const std::uint64_t time =
-      (std::max(Cycles(), step_started) - step_started) * 1000 / learning.cycles_per_microsecond;
-  // A server's start-up says nothing about its requests.
-  if (state.matcher.serving() && !learning.serving) {
-    learning.serving = true;
-    learning.all_time = learning.parallel_time = 0;
-  }
-  learning.all_time += time;
-  if (time >= kLongStep && others_wait) learning.parallel_time += time;
-  Self().step.time += time;
-  step_started = 0;
-}
-
 // Whether the thread is still inside the call with which its step began.
 bool InCall(const Thread& self, Frame& frame) {
   std::uint64_t word = 0;
@@ -56,7 +35,10 @@ void BeginStep(Thread& self, Frame& frame, const SiteDescriptor& site) {
   StepInProgress& step = self.step;
   const bool is_call = site.kind == SiteKind::kSyncCall;
   if (!is_call && InCall(self, frame)) return;
-  const StepInProgress ended = step;
+  if (control.lane_learning.active && step.time != 0) {
+    control.costs.Observe(step.history.keys(), step.time,
+                          step.exit != 0 ? SiteAt(step.exit) : Site{});
+  }
   const bool is_access = site.kind == SiteKind::kAccess || site.kind == SiteKind::kAtomic;
   step.exit = is_call ? frame.return_address() : is_access ? site.address + site.length : 0;
   // An access may be a call, as of memcpy, and pass other sites before it is done.
@@ -66,12 +48,6 @@ void BeginStep(Thread& self, Frame& frame, const SiteDescriptor& site) {
   step.time = 0;
   const std::uint64_t key = KeyOf({SiteAt(is_call ? step.exit : site.address), Operation::kEnd});
   step.history.Push(key, state.last_thread_id > 1 ? DigestOfCallers(frame, site) : key);
-  if (!control.lane_learning.active || ended.time == 0) return;
-  // The first way to a site leads through a trap, which is no cost of the step.
-  const bool trapped = !is_call && control.costs.Predict(step.history.keys()) == 0;
-  control.costs.Observe(ended.history.keys(),
-                        ended.time - (trapped ? std::min(ended.time - 1, kTrapTime) : 0),
-                        ended.exit != 0 ? SiteAt(ended.exit) : Site{});
 }
 
 // Whether the first lane would only wait for this step: no other thread could start one meanwhile.
@@ -119,7 +95,7 @@ void Leave(std::int64_t cost) {
 }  // namespace
 
 void OnSiteWithLanes(Frame& frame) {
-  Measure();
+  if (control.lane_learning.active) StopTimingStep();
   for (;;) {
     Thread& self = Self();
     const SiteDescriptor site = *frame.site;
@@ -150,9 +126,7 @@ void OnSiteWithLanes(Frame& frame) {
     }
     Leave(static_cast<std::int64_t>(cost));
   }
-  if (!control.lane_learning.active) return;
-  others_wait = !state.runnable.empty();
-  step_started = Cycles();
+  if (control.lane_learning.active) StartTimingStep();
 }
 
 void NoteBack(Thread& thread) {

@@ -22,6 +22,9 @@ testing::AssertionResult SameBehaviour(const Outcome& expected, const Outcome& a
 // Successful native runs of `guest` give at least two different outputs.
 testing::AssertionResult VariesNatively(const Argv& guest);
 
+// For a test that forbids ptrace, which LeakSanitizer needs.
+inline const Launch kWithoutLeakCheck{.environment = {{"ASAN_OPTIONS", "detect_leaks=0"}}};
+
 // One SCENARIO of a guest that includes guests/scenario.h.
 struct Scenario {
   std::string guest;

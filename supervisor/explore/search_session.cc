@@ -186,7 +186,9 @@ std::optional<Ending::Limit> SearchSession::PassedLimit() {
   if (now < next_memory_check_) return std::nullopt;
   next_memory_check_ = now + kMemoryCheckInterval;
   std::uint64_t memory = 0;
-  for (const auto& [pid, tracee] : supervisor_.tracees()) memory += PrivateMemoryOf(pid);
+  for (const auto& [pid, tracee] : supervisor_.tracees()) {
+    if (tracee->has_agent()) memory += PrivateMemoryOf(pid);  // Before that, it is our own.
+  }
   return memory > purpose_.limits.memory ? std::optional(Ending::kMemory) : std::nullopt;
 }
 

@@ -61,10 +61,10 @@ Filter GateFilter() {
 
 Filter ConfinementFilter() {
   Rules rules(SCMP_ACT_ERRNO(EPERM));
-  for (const int number :
-       {SYS_munmap, SYS_mremap, SYS_mprotect, SYS_pkey_alloc, SYS_pkey_mprotect, SYS_futex,
-        SYS_exit, SYS_exit_group, SYS_poll, SYS_write, SYS_close, SYS_execveat, SYS_rt_sigaction,
-        SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_restart_syscall, SYS_seccomp}) {
+  for (const int number : {SYS_munmap, SYS_mremap, SYS_mprotect, SYS_pkey_alloc, SYS_pkey_mprotect,
+                           SYS_futex, SYS_exit, SYS_exit_group, SYS_poll, SYS_write, SYS_close,
+                           SYS_execveat, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn,
+                           SYS_sigaltstack, SYS_restart_syscall, SYS_seccomp, SYS_clock_gettime}) {
     rules.Allow(number);
   }
   // Stdout and stderr may be files, so they cannot be mapped or written at an offset. Only the low
