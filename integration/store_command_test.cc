@@ -17,9 +17,9 @@ class StoreCommand : public testing::Test {
   // Two request schedules for a library whose functions have names, with a site in one of them.
   StoreCommand() {
     Dl_info info = {};
-    void* function = dlsym(RTLD_DEFAULT, "qsort_r");
+    void* function = dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "qsort_r");
     dladdr(function, &info);
-    const auto module = Module::Open(std::filesystem::canonical(info.dli_fname));
+    const auto module = Module::Open(info.dli_fname);
     book_.program = {module->id(), module->path(), module->build_id()};
     const std::uint64_t offset = static_cast<char*>(function) - static_cast<char*>(info.dli_fbase);
     for (const std::uint64_t id : {0xab10ULL << 48, 0xab20ULL << 48}) {

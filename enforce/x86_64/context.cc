@@ -171,6 +171,9 @@ void StartContext(Context& to) {
 
 void PrepareStepElsewhere(std::uint64_t address) {
   Elsewhere& room = *reinterpret_cast<Elsewhere*>(address);
+  // The memory may have been a buffer, and XSAVE leaves most of its header as it is.
+  room.lane = {};
+  std::memset(&room.context.vector_state[kXsaveHeaderAt], 0, kXsaveHeaderSize);
   room.lane.self = &room.lane;
   room.lane.entry = kSiteEntry;
   room.lane.countdown = ThisLane().countdown;

@@ -53,6 +53,16 @@ PARALLEL(ordered_by_stdio, total) { printf("%ld", who); }
 
 PARALLEL(ordered_by_write, total) { CHECK_EQ(write(STDOUT_FILENO, &"abcd"[who], 1), 1); }
 
+// The same helpers take steps and write to the disk.
+PARALLEL(ordered_by_disk, total) {
+  char bytes[64 * 1024];
+  memset(bytes, 0xff, sizeof bytes);
+  const int file = MUST(open("file", O_WRONLY | O_CREAT | O_DSYNC, 0600));
+  if (who == 0) CHECK_EQ(write(file, bytes, sizeof bytes), sizeof bytes);
+  OK(close(file));
+  Touch_ordered_by_mutex(who);
+}
+
 // Ordered only if the store knows their races.
 
 PARALLEL(racy_global, total) { Stir(&total, who); }
