@@ -12,8 +12,6 @@ namespace {
 
 // Waking the helper takes time from both cores, which only a request of this length repays.
 constexpr std::int64_t kLeastRequestTime = 12'000;
-// What the guest sends to itself must arrive in the next window, whatever the timing.
-constexpr std::uint64_t kWindowsAfterOwnTraffic = 4096;
 
 struct alignas(64) Reply {
   std::atomic<bool> sent;
@@ -61,10 +59,9 @@ void Serve() {
   SendWaiting();
 }
 
-bool MayUseHelper() {
-  return !control.searching && (control.own_traffic == 0 ||
-                                state.admissions > control.own_traffic + kWindowsAfterOwnTraffic);
-}
+// A guest that connects may be its own client, and what it sends to itself must arrive in the next
+// window, whatever the timing.
+bool MayUseHelper() { return !control.searching && control.own_traffic == 0; }
 
 void Retire() {
   while (retired != posted && At(retired).sent.load(std::memory_order_acquire)) ++retired;

@@ -272,7 +272,7 @@ struct Control {
   std::array<std::uint64_t, 4096> loaded_regions;
   JournalRing journal;
   bool patches_wanted;        // No more threads should go away until kPatch has been asked.
-  std::uint64_t own_traffic;  // The last admission before which the guest sent as a client; or 0.
+  std::uint64_t own_traffic;  // How many stream connections the guest has made as a client.
 };
 
 struct World {

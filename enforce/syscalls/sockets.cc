@@ -77,8 +77,11 @@ long Connect(const Call& call) {
   LearnMode(*file, call.Int(0));
   state.files_changed = true;
   file->answers = false;
-  if (file->nonblocking) return Pass(call);
-  const long result = StartConnecting(call);
+  const long result = file->nonblocking ? Pass(call) : StartConnecting(call);
+  if (file->stream_socket && (result == 0 || result == -EINPROGRESS || result == -EAGAIN)) {
+    ++control.own_traffic;
+  }
+  if (file->nonblocking) return result;
   // A Unix socket whose listener has a full backlog gives no event when there is room.
   if (result == -EAGAIN) return Offload(call, Wait::kCall, {});
   if (result != -EINPROGRESS && result != -EALREADY) return result;

@@ -199,10 +199,7 @@ long AttemptOnStream(File& file, const Transfer& transfer) {
       NoteRequest(file, transfer, result);
     }
     state.files_changed = state.files_changed || result >= 0;
-    if (result > 0 && transfer.sends && file.socket) {
-      state.sockets_changed = true;
-      if (file.stream_socket) control.own_traffic = state.admissions + 1;
-    }
+    state.sockets_changed = state.sockets_changed || (result > 0 && transfer.sends && file.socket);
   }
   if (result >= 0 && !transfer.sends) AdoptPassedDescriptors(transfer.Control());
   return result;
