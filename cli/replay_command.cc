@@ -84,7 +84,7 @@ void Declare(Command& command) {
                  "Debug the process with this pid or program name, not the first");
   command.Option("--goto", arguments->window, "Start debugging at this window");
   command.Flag("--no-checkpoint-files", arguments->debug.forget,
-               "Neither read nor write REC.checkpoints, which makes later sessions faster");
+               "Neither read nor write REC.checkpoints; later sessions are then slower");
   command.Option("GDB-ARGS", arguments->gdb_arguments, "Arguments for gdb, after --");
   command.Action([arguments] { return ReplayOrDebug(*arguments); });
 }

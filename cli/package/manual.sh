@@ -35,6 +35,15 @@ $(to_roff <<<"${help#*$'\n'}")
 ROFF
 describe_subcommands
 cat <<'ROFF'
+.SH EXIT STATUS
+\fBrun\fR, \fBrecord\fR and \fBreplay\fR end as the program did. \fBraces\fR, \fBinfer\fR, \fBexplore\fR,
+\fBtrial\fR, \fBstore check\fR and \fBdoctor\fR exit with 1 if they find a fault, and otherwise with 0.
+A failure of samerun itself, such as a replay that diverges, gives 125. \fBrun\fR and \fBrecord\fR give 126
+if the program cannot be executed, and 127 if it is not found.
+.SH FILES
+.TP
+\fI$XDG_STATE_HOME/samerun\fR, or else \fI~/.local/state/samerun\fR
+The default store of each program.
 .SH SEE ALSO
 The manual is in \fIshare/doc/samerun\fR, and drop-ins for systemd are in
 \fIshare/samerun/systemd\fR, both under the prefix where samerun is installed.
