@@ -295,7 +295,7 @@ void MergeFindings(Database& db, BookId book, const Book& delta) {
 
 constexpr FileFormat kStoreFormat{
     .noun = "store",
-    .application_id = 0x53527374,  // "SRst"
+    .application_id = kStoreApplicationId,
     .version = 2,
     .tables = kTables,
     .added_tables = kAddedTables,

@@ -23,7 +23,7 @@ inline constexpr std::string_view kRecordingTables[] = {
 
 inline constexpr FileFormat kRecordingFormat{
     .noun = "recording",
-    .application_id = 0x53527263,  // "SRrc"
+    .application_id = kRecordingApplicationId,
     .version = 1,
     .tables = kRecordingTables,
     .damage_remedy = "copy it again once its recorder has ended, or record again"};

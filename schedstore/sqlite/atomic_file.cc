@@ -23,7 +23,6 @@ constexpr std::size_t kRedoEntrySize = 8 + kDatabasePageSize;
 constexpr std::uint64_t kMaxRedoEntries = 1 << 18;
 static_assert(kRedoTrailerSize % 2 == 1);
 
-constexpr std::string_view kSqliteMagic{"SQLite format 3\0", 16};
 constexpr std::size_t kHeaderSize = 100;
 constexpr std::chrono::seconds kBusyTimeout{10};
 
@@ -31,6 +30,12 @@ std::uint32_t BigEndian(std::span<const std::byte> bytes) {
   std::uint32_t value = 0;
   for (const std::byte byte : bytes) value = value << 8 | std::to_integer<std::uint32_t>(byte);
   return value;
+}
+
+const char* KindOfDatabase(std::uint32_t application_id) {
+  if (application_id == kStoreApplicationId) return "a store";
+  if (application_id == kRecordingApplicationId) return "a recording";
+  return "another kind of SQLite database";
 }
 
 // Takes the bytes that SQLite locks. The lock belongs to the open file, not to the process.
@@ -152,7 +157,7 @@ std::uint64_t AtomicFile::CheckHeader() const {
   if (is_sqlite && file_size_ < kHeaderSize) fail_truncated();
   if (!is_sqlite || field(68, 4) != format_.application_id) {
     throw UserError(Cause{fmt::format("{} is not a samerun {}: it is {}", path_, format_.noun,
-                                      is_sqlite ? "another kind of SQLite database"
+                                      is_sqlite ? KindOfDatabase(field(68, 4))
                                                 : "a foreign file, or its header is damaged")},
                     Remedy{"check the name"});
   }

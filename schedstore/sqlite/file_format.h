@@ -6,6 +6,11 @@
 
 namespace samerun {
 
+inline constexpr std::string_view kSqliteMagic{"SQLite format 3\0", 16};
+
+inline constexpr std::uint32_t kStoreApplicationId = 0x53527374;      // "SRst"
+inline constexpr std::uint32_t kRecordingApplicationId = 0x53527263;  // "SRrc"
+
 struct AddedTable {
   std::uint32_t version;  // The first that has it.
   std::string_view sql;

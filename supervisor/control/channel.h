@@ -38,7 +38,7 @@ pid_t TracerOf(pid_t pid);
 // The value of a line of /proc/PID/status, or empty.
 std::string StatusField(pid_t pid, std::string_view name);
 
-// A connection to the supervisor of a guest process. Every failure is a UserError.
+// A connection to the supervisor of a guest process. A failure throws its cause and remedy.
 class ControlClient {
  public:
   // Checks that whoever answers is the tracer of `guest`.

@@ -73,6 +73,7 @@ RecordingStart ReadStart(const RecordingReader& recording) {
   ByteReader in(bytes, "the start of the recording");
   RecordingStart start;
   start.command = TakeStrings(in);
+  if (start.command.empty()) in.Fail("it has no command");
   start.cpu_features = TakeStrings(in);
   ForEachNumber(start, [&in]<typename T>(T& number) { number = static_cast<T>(in.Varint()); });
   for (const int fd : start.setup.own_fds) {
