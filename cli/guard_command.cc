@@ -11,6 +11,7 @@
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "cli/site_names.h"
+#include "cli/stored_books.h"
 #include "schedstore/book_codec.h"
 #include "schedstore/store.h"
 #include "schedstore/support/error.h"
@@ -35,44 +36,26 @@ Book Ask(std::uint64_t pid, const std::string& question) {
   return DecodeBook(ControlClient(pid).Ask(question).text);
 }
 
-std::vector<Book> StoredBooks(const std::string& path) {
-  std::vector<Book> books;
-  for (Store::Entry& entry : Store(path, Store::Access::kReadOnly).Books()) {
-    books.push_back(std::move(entry.book));
-  }
-  return books;
-}
-
 // Those of the guest or of the store, whichever is named.
 std::vector<Book> NamedBooks(const Arguments& arguments) {
   if ((arguments.pid != 0) != arguments.store.empty()) {
     throw UserError(Cause{"it is not clear whose guards are meant"},
                     Remedy{"pass either --pid PID or --store FILE"});
   }
-  if (arguments.pid == 0) return StoredBooks(arguments.store);
+  if (arguments.pid == 0) return ReadBooks(arguments.store);
   return {Ask(arguments.pid, std::string(kAskGuards))};
 }
 
 // Leaves the books only the guards that `prefixes` name, unless there are none.
 void Select(std::vector<Book>& books, const std::vector<std::string>& prefixes) {
-  std::set<Guard> chosen;
-  for (const std::string& prefix : prefixes) {
-    std::set<Guard> matches;
-    for (const Book& book : books) {
-      std::ranges::copy_if(
-          book.guards, std::inserter(matches, matches.end()),
-          [&](const Guard& guard) { return !prefix.empty() && IdOf(guard).starts_with(prefix); });
-    }
-    if (matches.size() != 1) {
-      throw UserError(Cause{fmt::format("{} guards have an id that starts with '{}'",
-                                        matches.empty() ? "no" : "several", Printable(prefix))},
-                      Remedy{"take the id from `samerun guard list`"});
-    }
-    chosen.merge(matches);
-  }
   if (prefixes.empty()) return;
+  std::set<std::string> known;
+  for (const Book& book : books) {
+    for (const Guard& guard : book.guards) known.insert(IdOf(guard));
+  }
+  const std::set<std::string> chosen = ExpandIds(prefixes, known, "guards", "samerun guard list");
   for (Book& book : books) {
-    std::erase_if(book.guards, [&](const Guard& guard) { return !chosen.contains(guard); });
+    std::erase_if(book.guards, [&](const Guard& guard) { return !chosen.contains(IdOf(guard)); });
   }
 }
 
@@ -114,7 +97,7 @@ int List(const Arguments& arguments) {
 }
 
 int Add(const Arguments& arguments) {
-  std::vector<Book> books = StoredBooks(arguments.store);
+  std::vector<Book> books = ReadBooks(arguments.store);
   Select(books, arguments.ids);
   std::set<Guard> added;
   for (const Book& book : books) {

@@ -1,13 +1,16 @@
 // `run` and `record`.
 #include <fcntl.h>
 
+#include <filesystem>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <random>
 
 #include "cli/command.h"
 #include "cli/duration.h"
 #include "cli/json_output.h"
+#include "cli/output_file.h"
 #include "cli/races_command.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
@@ -24,11 +27,39 @@ struct Arguments {
   LiveOptions live;
   std::string stats;
   std::string keep;
-
   bool chaos = false;
   std::uint64_t seed = kNoSeed;
   bool no_check = false;
 };
+
+// A slip of the keyboard must not replace a store or a recording with something else.
+void CheckFileNames(const Arguments& arguments) {
+  const LiveOptions& live = arguments.live;
+  RefuseDatabase(arguments.stats, "--stats");
+  RefuseDatabase(live.metrics, "--metrics");
+  std::map<std::filesystem::path, std::string> options;
+  for (const auto& [option, path] : {std::pair{"--output", live.recording},
+                                     {"--store", live.store},
+                                     {"--stats", arguments.stats},
+                                     {"--metrics", live.metrics}}) {
+    if (path.empty()) continue;
+    std::error_code unusable;  // Opening the file reports that.
+    const auto file = weakly_canonical(std::filesystem::absolute(path, unusable), unusable);
+    if (const auto [other, is_new] = options.emplace(file, option); !is_new && !unusable) {
+      throw UserError(Cause{other->second + " and " + option + " both name " + Printable(path)},
+                      Remedy{"give each its own file"});
+    }
+  }
+}
+
+// The supervisor inherits no descriptor but stderr, so it reaches the others through this process.
+std::optional<std::string> OwnDescriptorPath(std::string path) {
+  constexpr std::string_view kFolder = "/dev/fd/";
+  if (path == "/dev/stdout") path = "/dev/fd/1";
+  if (path == "/dev/stderr") path = "/dev/fd/2";
+  if (!path.starts_with(kFolder)) return std::nullopt;
+  return "/proc/" + std::to_string(getpid()) + "/fd/" + path.substr(kFolder.size());
+}
 
 // Finds out now, not after a week of serving, that the file cannot be written.
 void WriteStatsAtEnd(const std::string& path, LiveOptions& options) {
@@ -38,7 +69,9 @@ void WriteStatsAtEnd(const std::string& path, LiveOptions& options) {
   }
   // The supervisor may have given up root by the end.
   const auto file = std::make_shared<std::ofstream>();
-  options.on_start = [path, file] { file->open(path); };
+  options.on_start = [path, file, stream = OwnDescriptorPath(path)] {
+    file->open(stream.value_or(path), stream ? std::ios::app : std::ios::trunc);
+  };
   options.on_finish = [path, file](const Stats& stats) {
     if (!(*file << StatsText(stats) << std::flush)) {
       Say("cannot write " + Printable(path) + ": " + ErrnoText());
@@ -76,14 +109,34 @@ void CheckAtEnd(LiveOptions& options) {
 
 Keep ParseKeep(const std::string& text) {
   const std::optional<std::uint64_t> size = ParseSize(text);
-  const Keep keep =
-      size ? Keep{Keep::kBytes, *size}
-           : Keep{Keep::kNanoseconds, static_cast<std::uint64_t>(ParseDuration(text).count())};
+  Keep keep{Keep::kBytes, size.value_or(0)};
+  try {
+    if (!size) keep = {Keep::kNanoseconds, static_cast<std::uint64_t>(ParseDuration(text).count())};
+  } catch (const UserError&) {
+    throw UserError(Cause{"--keep cannot be '" + Printable(text) + "'"},
+                    Remedy{"give a duration such as 90s or 5m, or a size such as 500MB or 2GiB"});
+  }
   if (keep.amount < (size ? 10'000 : 10 * kMillisecond)) {
     throw UserError(Cause{"--keep " + text + " is too little"},
                     Remedy{"keep at least 10ms or 10KB"});
   }
   return keep;
+}
+
+int Start(Arguments& arguments) {
+  LiveOptions& live = arguments.live;
+  if (live.lanes > kMaxLanes) {
+    throw UserError(Cause{"--lanes is too large"},
+                    Remedy{"ask for at most " + std::to_string(kMaxLanes)});
+  }
+  CheckFileNames(arguments);
+  SetUpChaos(arguments);
+  if (!arguments.keep.empty()) live.keep = ParseKeep(arguments.keep);
+  if (!arguments.stats.empty()) WriteStatsAtEnd(arguments.stats, live);
+  if (!live.recording.empty() && !live.store.empty() && !live.frozen && !arguments.no_check) {
+    CheckAtEnd(live);
+  }
+  return Launch(live);
 }
 
 std::shared_ptr<Arguments> DeclareShared(Command& command) {
@@ -102,20 +155,7 @@ std::shared_ptr<Arguments> DeclareShared(Command& command) {
   command.Flag("--randomize-addresses", live.randomize_addresses,
                "Keep address randomization on; addresses are then an input");
   command.Flag("-q,--quiet", live.quiet, "Print no summary at exit");
-  command.Action([arguments] {
-    if (arguments->live.lanes > kMaxLanes) {
-      throw UserError(Cause{"--lanes is too large"},
-                      Remedy{"ask for at most " + std::to_string(kMaxLanes)});
-    }
-    SetUpChaos(*arguments);
-    if (!arguments->keep.empty()) arguments->live.keep = ParseKeep(arguments->keep);
-    if (!arguments->stats.empty()) WriteStatsAtEnd(arguments->stats, arguments->live);
-    if (const LiveOptions& given = arguments->live;
-        !given.recording.empty() && !given.store.empty() && !given.frozen && !arguments->no_check) {
-      CheckAtEnd(arguments->live);
-    }
-    return Launch(arguments->live);
-  });
+  command.Action([arguments] { return Start(*arguments); });
   command.GuestCommand(live.command);
   return arguments;
 }

@@ -1,8 +1,8 @@
-#include <csignal>
 #include <filesystem>
 #include <memory>
 
 #include "cli/command.h"
+#include "cli/output_file.h"
 #include "schedstore/recording.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
@@ -12,42 +12,30 @@
 namespace samerun {
 namespace {
 
-namespace fs = std::filesystem;
-
 struct Arguments {
   std::uint64_t pid = 0;
   std::string output;
   bool overwrite = false;
 };
 
-// The file appears whole or not at all.
-int Save(const Arguments& arguments) {
-  const std::string& path = arguments.output;
-  const fs::file_status target = fs::symlink_status(path);
-  if (fs::exists(target) && !(arguments.overwrite && fs::is_regular_file(target))) {
-    throw UserError(Cause{Printable(path) + " already exists"},
-                    Remedy{"choose another name, or pass --force to replace a regular file"});
-  }
+void CopyLive(const Arguments& arguments, const std::string& destination) {
   const ControlClient supervisor(arguments.pid);
   const Packet held = supervisor.Ask(kAskHold);
   const std::string source = "/proc/self/fd/" + std::to_string(held.file.get());
-  if (std::error_code absent; fs::equivalent(path, source, absent)) {
-    throw UserError(Cause{Printable(path) + " is the file that is being recorded to"},
+  if (std::error_code absent; std::filesystem::equivalent(arguments.output, source, absent)) {
+    throw UserError(Cause{Printable(arguments.output) + " is the file that is being recorded to"},
                     Remedy{"choose another name"});
   }
-  signal(SIGXFSZ, SIG_IGN);
-  const std::string partial = path + "." + std::to_string(getpid()) + ".partial";
-  RecordingWriter copy(partial, /*overwrite=*/false);
-  try {
-    RecordingReader recording(source, RecordingReader::Writer::kPaused);
-    CopyRecording(recording, copy);
-    supervisor.Ask(kAskRelease);
-    copy.Finish();
-    fs::rename(partial, path);
-  } catch (...) {
-    unlink(partial.c_str());
-    throw;
-  }
+  RecordingWriter copy(destination, /*overwrite=*/false);
+  RecordingReader recording(source, RecordingReader::Writer::kPaused);
+  CopyRecording(recording, copy);
+  supervisor.Ask(kAskRelease);
+  copy.Finish();
+}
+
+int Save(const Arguments& arguments) {
+  CreateWhole(arguments.output, arguments.overwrite,
+              [&arguments](const std::string& partial) { CopyLive(arguments, partial); });
   return 0;
 }
 

@@ -8,6 +8,8 @@
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "cli/timeline/page.h"
+#include "schedstore/support/counted.h"
+#include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/flight/origin.h"
 #include "supervisor/report/recording_header.h"
@@ -77,8 +79,10 @@ Json ToJson(const Contents& contents) {
                                {"activity", thread.activity},
                                {"stack", samerun::ToJson(thread.stack)}});
   }
-  for (const auto& file : contents.files)
+  json["files"] = Json::array();
+  for (const auto& file : contents.files) {
     json["files"].push_back({{"path", file.path}, {"size", file.size}});
+  }
   return json;
 }
 
@@ -90,9 +94,9 @@ void PrintText(const Contents& contents) {
   fmt::print("command: {}\nstarted:  {:%F %T} UTC\nduration: {:.3f} s\nending:   {}\n", command,
              fmt::gmtime(std::clamp<std::int64_t>(contents.start.time, 0, kLatest)),
              contents.seconds(), contents.Ending());
-  fmt::print("threads:  {}\nwindows:  {} ({} with requests; {} requests)\nfiles:    {}\n",
+  fmt::print("threads:  {}\nwindows:  {} ({} with requests; {})\nfiles:    {}\n",
              progress.stats.threads, progress.stats.admissions, progress.stats.windows,
-             progress.stats.requests, contents.files.size());
+             Counted(progress.stats.requests, "request"), contents.files.size());
   if (contents.dropped > 0) {
     fmt::print("kept:     the last {:.3f} s\n", contents.seconds() - contents.dropped);
   }
@@ -105,6 +109,31 @@ void PrintText(const Contents& contents) {
   if (!progress.report.kind.empty()) fmt::print("\n{}\n", FormatReport(progress.report));
 }
 
+int Show(const Arguments& arguments) {
+  if (arguments.races && arguments.no_races) {
+    throw UserError(Cause{"--races and --no-races were both given"}, Remedy{"choose one"});
+  }
+  if (arguments.races && arguments.html.empty()) {
+    throw UserError(Cause{"--races has no effect without --html"},
+                    Remedy{"add --html FILE, or use `samerun races`"});
+  }
+  if (!arguments.html.empty()) {
+    WriteTimelinePage(arguments.recording, arguments.html,
+                      arguments.no_races ? WithRaces::kNo
+                      : arguments.races  ? WithRaces::kYes
+                                         : WithRaces::kIfShort);
+  }
+  const RecordingReader recording(arguments.recording);
+  recording.Verify();
+  const Contents contents(recording);
+  if (arguments.json) {
+    fmt::print("{}", Dump(ToJson(contents)));
+  } else {
+    PrintText(contents);
+  }
+  return 0;
+}
+
 void Declare(Command& command) {
   auto arguments = std::make_shared<Arguments>();
   command.Option("REC", arguments->recording, "The recording", Command::kRequired);
@@ -112,23 +141,7 @@ void Declare(Command& command) {
   command.Option("--html", arguments->html, "Replay it, and write its timeline to this file");
   command.Flag("--races", arguments->races, "Put races on the timeline, even of a long recording");
   command.Flag("--no-races", arguments->no_races, "Leave races out, even of a short one");
-  command.Action([arguments] {
-    if (!arguments->html.empty()) {
-      WriteTimelinePage(arguments->recording, arguments->html,
-                        arguments->no_races ? WithRaces::kNo
-                        : arguments->races  ? WithRaces::kYes
-                                            : WithRaces::kIfShort);
-    }
-    const RecordingReader recording(arguments->recording);
-    recording.Verify();
-    const Contents contents(recording);
-    if (arguments->json) {
-      fmt::print("{}", Dump(ToJson(contents)));
-    } else {
-      PrintText(contents);
-    }
-    return 0;
-  });
+  command.Action([arguments] { return Show(*arguments); });
 }
 
 const CommandRegistration kShow(40, "show", "Describe a recording and how its guest ended",

@@ -9,15 +9,19 @@
 #include <set>
 
 #include "cli/command.h"
+#include "cli/output_file.h"
 #include "cli/store_report.h"
+#include "cli/stored_books.h"
 #include "enforce/patch/module.h"
 #include "schedstore/book_codec.h"
 #include "schedstore/book_paths.h"
 #include "schedstore/recording.h"
 #include "schedstore/store.h"
+#include "schedstore/support/counted.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/live/launch.h"
+#include "supervisor/report/recording_header.h"
 
 namespace samerun {
 namespace {
@@ -41,10 +45,6 @@ struct StoreOptions {
 
 void Print(const std::string& line) { fmt::print("{}\n", Printable(line)); }
 
-std::string Counted(std::size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 bool NamesAStore(const StoreOptions& options) {
   return !options.store.empty() || !options.program.empty();
 }
@@ -65,6 +65,7 @@ std::vector<std::string> ChosenStores(const StoreOptions& options) {
   for (const auto& entry : fs::directory_iterator(DefaultStoreFolder(), absent)) {
     if (entry.path().extension() == ".db") paths.push_back(entry.path());
   }
+  if (paths.empty()) Say("there are no stores in " + Printable(DefaultStoreFolder()));
   std::ranges::sort(paths);
   return paths;
 }
@@ -85,14 +86,6 @@ int ForEachStore(const StoreOptions& options,
   return status;
 }
 
-std::vector<Book> ReadBooks(const std::string& path) {
-  std::vector<Book> books;
-  for (Store::Entry& entry : Store(path, Store::Access::kReadOnly).Books()) {
-    books.push_back(std::move(entry.book));
-  }
-  return books;
-}
-
 std::size_t CountSchedules(const std::vector<Book>& books) {
   std::size_t count = 0;
   for (const Book& book : books) count += book.schedules.size();
@@ -101,19 +94,12 @@ std::size_t CountSchedules(const std::vector<Book>& books) {
 
 std::vector<ScheduleId> Resolve(const std::vector<std::string>& prefixes,
                                 const std::set<ScheduleId>& known) {
+  std::set<std::string> names;
+  for (const ScheduleId id : known) names.insert(ScheduleName(id));
+  names = ExpandIds(prefixes, names, "schedules", "samerun store list");
   std::vector<ScheduleId> ids;
-  for (const std::string& prefix : prefixes) {
-    const auto matches = [&](ScheduleId id) {
-      return !prefix.empty() && ScheduleName(id).starts_with(prefix);
-    };
-    const std::size_t count = std::ranges::count_if(known, matches);
-    if (count != 1) {
-      throw UserError(Cause{fmt::format("{} schedules have an id that starts with '{}'",
-                                        count == 0 ? "no" : "several", Printable(prefix))},
-                      Remedy{"take the id from `samerun store list`"});
-    }
-    ids.push_back(*std::ranges::find_if(known, matches));
-  }
+  std::ranges::copy_if(known, std::back_inserter(ids),
+                       [&](ScheduleId id) { return names.contains(ScheduleName(id)); });
   return ids;
 }
 
@@ -164,28 +150,9 @@ int Judge(const StoreOptions& options, Standing standing, const char* done) {
 int Approve(const StoreOptions& options) { return Judge(options, Standing::kApproved, "approved"); }
 int Ban(const StoreOptions& options) { return Judge(options, Standing::kBanned, "banned"); }
 
-// The file appears whole or not at all.
-void WriteCompactStore(const std::string& path, const std::vector<Book>& books) {
-  const std::string partial = fmt::format("{}.{}.partial", path, getpid());
-  try {
-    Store store(partial, Store::Access::kReadWrite);
-    store.Import(books);
-    store.Compact();
-    fs::rename(partial, path);
-  } catch (...) {
-    unlink(partial.c_str());
-    throw;
-  }
-}
-
 int Export(const StoreOptions& options) {
   const std::string path = NamedStore(options);
   std::vector<Book> books = ReadBooks(path);
-  const fs::file_status target = fs::symlink_status(options.output);
-  if (fs::exists(target) && !(options.force && fs::is_regular_file(target))) {
-    throw UserError(Cause{Printable(options.output) + " already exists"},
-                    Remedy{"choose another name, or pass --force to replace a regular file"});
-  }
   if (options.approved_only) {
     for (Book& book : books) book = ApprovedPart(book);
     std::erase_if(books, [](const Book& book) { return book.schedules.empty(); });
@@ -194,7 +161,11 @@ int Export(const StoreOptions& options) {
                       Remedy{"run `samerun store approve` first"});
     }
   }
-  WriteCompactStore(options.output, books);
+  CreateWhole(options.output, options.force, [&books](const std::string& partial) {
+    Store store(partial, Store::Access::kReadWrite);
+    store.Import(books);
+    store.Compact();
+  });
   Print(
       fmt::format("exported {} to {}", Counted(CountSchedules(books), "schedule"), options.output));
   return 0;
@@ -204,6 +175,10 @@ int Merge(const StoreOptions& options) {
   const std::string path = NamedStore(options);
   std::vector<Book> books;
   for (const std::string& other : options.others) {
+    if (std::error_code absent; fs::equivalent(other, path, absent)) {
+      throw UserError(Cause{Printable(other) + " is the store that is merged into"},
+                      Remedy{"leave it out, or its hits would count twice"});
+    }
     std::ranges::move(ReadBooks(other), std::back_inserter(books));
   }
   Store(path, Store::Access::kReadWrite).Import(books);
@@ -243,7 +218,7 @@ int Check(const StoreOptions& options) {
 }
 
 int Learn(const StoreOptions& options) {
-  const auto encoded = RecordingReader(options.recording).Get("book.learned");
+  const auto encoded = RecordingReader(options.recording).Get(kLearnedBookKey);
   if (!encoded) {
     throw UserError(Cause{"the recording " + Printable(options.recording) + " holds no schedules"},
                     Remedy{"record again, and let the recorder finish"});
@@ -312,7 +287,7 @@ void Declare(Command& store) {
   ban.Flag("--all", options->all, "Every schedule");
   ship.Option("-o,--output", options->output, "The file to write", Command::kRequired);
   ship.Flag("--approved-only", options->approved_only, "Leave out all but approved schedules");
-  ship.Flag("--force", options->force, "Replace the file if it exists");
+  ship.Flag("-f,--force", options->force, "Replace the file if it exists");
   merge.Option("OTHER", options->others, "The stores to read", Command::kRequired);
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "cli/json_output.h"
 #include "cli/site_names.h"
 #include "schedstore/book_paths.h"
 #include "schedstore/store.h"
@@ -16,7 +17,6 @@ namespace samerun {
 namespace {
 
 // The report is built as JSON, with all its strings printable, and the text is made from that.
-using Json = nlohmann::ordered_json;
 
 Json ToJson(SiteNames& names, const Step& step) {
   const StackFrame frame = names.FrameOf(step.site, step.operation != Operation::kAccess);
@@ -325,13 +325,13 @@ CheckReport ReportCheck(const std::vector<CheckedStore>& stores, bool json) {
   }
   all["sound"] = report.sound;
   report.predicts = !all.at("races").empty() || !all.at("lock_cycles").empty();
-  if (json) report.text = all.dump(2) + "\n";
+  if (json) report.text = Dump(all);
   return report;
 }
 
 std::string StoreReport(const std::vector<StoredBook>& books, const StoreReportOptions& options) {
   const Json report = Report(books, options);
-  return options.json ? report.dump(2) + "\n" : AsText(report);
+  return options.json ? Dump(report) : AsText(report);
 }
 
 }  // namespace samerun

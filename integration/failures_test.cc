@@ -63,6 +63,12 @@ TEST(Deadlock, EndsWithTheCycleAndIsReplayed) {
     }
   }
   EXPECT_TRUE(Contains(space.Samerun({"show", "rec"}).out, "held by thread 2"));
+  const Json shown(space.Samerun({"show", "rec", "--json"}).out);
+  EXPECT_EQ(shown.String("/failure/kind"), "deadlock");
+  EXPECT_EQ(shown.String("ending"), "killed by SIGABRT");
+  EXPECT_EQ(shown.Size("threads"), shown.Number("threads_created"));
+  EXPECT_GT(shown.Number("/files/0/size"), 0);
+  EXPECT_FALSE(shown.Bool("cut"));
 }
 
 TEST(FullDisk, StopsTheRecordingAndNotTheGuest) {

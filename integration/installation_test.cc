@@ -1,4 +1,4 @@
-// The doctor, the drop-ins for systemd, and what `cmake --install` leaves.
+// Wrong usage, the doctor, the drop-ins for systemd, and what `cmake --install` leaves.
 #include "integration/harness/harness.h"
 
 #include <sys/syscall.h>
@@ -7,6 +7,54 @@
 
 namespace samerun {
 namespace {
+
+TEST(Usage, AnErrorNamesTheWordThatIsWrong) {
+  const Workspace here;
+  for (const auto& [arguments, message] : std::map<Argv, std::string>{
+           {{"rnu", "--", "true"}, "does not take 'rnu'; choose run, record"},
+           {{"store"}, "choose list, show"},
+           {{"record", "--lanes", "2", "-o", "rec", "true"}, "record` does not take '--lanes'"},
+           {{"record", "-o", "", "true"}, "--output is empty"},
+           {{"record", "-o", "rec", "--keep", "500mb", "true"}, "or a size"},
+           {{"run", "--lanes", "-1", "true"}, "--lanes cannot be '-1'"},
+           {{"status", ""}, "PID cannot be ''"},
+           {{"status", "099999999"}, "no process 99999999"},
+           {{"status", "99999999999999999999"}, "smaller"},
+           {{"show", "rec", "--races"}, "without --html"}}) {
+    EXPECT_TRUE(Refused(here.Samerun(arguments), 125, message));
+  }
+}
+
+TEST(Usage, AMisplacedNameDestroysNoStoreOrRecording) {
+  const Workspace here;
+  ASSERT_TRUE(Succeeded(here.Record({"true"}, "rec", {"--store", "db", "--no-check"})));
+  const std::string before = here.Read("rec") + here.Read("db");
+  for (const auto& [arguments, message] : std::map<Argv, std::string>{
+           {{"run", "--stats", "db", "true"}, "a store"},
+           {{"run", "--metrics", "rec", "true"}, "a recording"},
+           {{"show", "rec", "--html", "db"}, "a store"},
+           {{"record", "-f", "-o", "db", "--store", "./db", "true"}, "both name"},
+           {{"run", "--store", "new", "--stats", "./new", "true"}, "both name"},
+           {{"replay", "db"}, "it is a store"},
+           {{"run", "--store", "rec", "true"}, "it is a recording"}}) {
+    EXPECT_TRUE(Refused(here.Samerun(arguments), 125, message));
+  }
+  EXPECT_TRUE(here.Read("rec") + here.Read("db") == before);
+}
+
+TEST(Usage, OutputThatIsLostIsAFailure) {
+  const Argv command{"sh", "-c", R"("$0" store list --json >/dev/full)", SamerunPath()};
+  EXPECT_TRUE(Refused(Workspace().RunNatively(command), 125, "cannot write to stdout"));
+}
+
+TEST(Usage, StatsCanFollowTheGuestsOwnOutput) {
+  const Workspace here;
+  for (const char* end : {">out", "| cat >out"}) {
+    const std::string script = std::string(R"("$0" run --stats /dev/stdout -- echo hi )") + end;
+    ASSERT_TRUE(Succeeded(here.RunNatively({"sh", "-c", script, SamerunPath()})));
+    EXPECT_TRUE(Contains(here.Read("out"), "hi\n{\n  \"requests\": 1,"));
+  }
+}
 
 TEST(Doctor, FindsNothingWhereTheTestsRun) {
   EXPECT_TRUE(Succeeded(Workspace().Samerun({"doctor"})));

@@ -89,6 +89,11 @@ TEST_F(StoreCommand, ShipsOnlyWhatWasApproved) {
   EXPECT_EQ(merged.String("/schedules/1/standing"), "banned");
 }
 
+TEST_F(StoreCommand, CountsNothingTwice) {
+  EXPECT_TRUE(Contains(On("s.db", {"approve", "ab1", "ab10"}).out, "approved 1 schedule"));
+  EXPECT_TRUE(Refused(On("s.db", {"merge", "./s.db"}), 125, "twice"));
+}
+
 TEST_F(StoreCommand, TheRecordingLearnedLastIsFollowed) {
   WriteRecording("a.rec", {{ThreadId{1}, ThreadId{2}, 4, 5, false}});
   const std::string last = WriteRecording("b.rec", {});

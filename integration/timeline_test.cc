@@ -38,7 +38,7 @@ TEST_F(Timeline, ThePageHoldsRacesButNoPayloadAndNeverReplacesTheRecording) {
   EXPECT_TRUE(Contains(page, "race on unguarded"));
   EXPECT_FALSE(Contains(page, "card_4111"));
   EXPECT_FALSE(Contains(page, "<b>x"));
-  EXPECT_TRUE(Refused(space_.Samerun({"show", "rec", "--html", "rec"}), 125, "is the recording"));
+  EXPECT_TRUE(Refused(space_.Samerun({"show", "rec", "--html", "rec"}), 125, "is a recording"));
   EXPECT_TRUE(Refused(space_.Samerun({"show", "rec", "--html", "absent/page"}), 125, "absent"));
 }
 

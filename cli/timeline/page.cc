@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "cli/json_output.h"
+#include "cli/output_file.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/races/check.h"
 #include "supervisor/timeline/timeline.h"
@@ -131,9 +131,7 @@ std::string AddRaces(const std::string& recording, PageData& data) {
 void WriteTimelinePage(const std::string& recording, const std::string& path, WithRaces races) {
   const RecordingReader reader(recording);
   const RecordingProgress progress = ReadProgress(reader);
-  if (std::error_code absent; std::filesystem::equivalent(recording, path, absent)) {
-    FailToWrite(path, "it is the recording");
-  }
+  RefuseDatabase(path, "--html");
   const UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file) FailToWrite(path, ErrnoText());
 
