@@ -7,6 +7,7 @@
 #include "cli/doctor.h"
 #include "cli/text_file.h"
 #include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
 
 namespace samerun {
 namespace {

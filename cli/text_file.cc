@@ -6,6 +6,7 @@
 #include <array>
 
 #include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
 #include "schedstore/support/unique_fd.h"
 
 namespace samerun {
@@ -18,12 +19,12 @@ std::string ReadTextFile(const std::string& path, std::size_t limit) {
     const ssize_t count = file ? read(file.get(), buffer.data(), buffer.size()) : -1;
     if (count == 0) return text;
     if (count < 0) {
-      throw UserError(Cause{fmt::format("cannot read {}: {}", path, ErrnoText())},
+      throw UserError(Cause{fmt::format("cannot read {}: {}", Printable(path), ErrnoText())},
                       Remedy{"check the path and its permissions"});
     }
     text.append(buffer.data(), count);
   }
-  throw UserError(Cause{fmt::format("{} has more than {} bytes", path, limit)},
+  throw UserError(Cause{fmt::format("{} has more than {} bytes", Printable(path), limit)},
                   Remedy{"check that it is the right file"});
 }
 

@@ -1,9 +1,7 @@
-// Small text files that users write, and showing their text safely.
+// Small text files that users write.
 #pragma once
 
 #include <string>
-
-#include "schedstore/support/printable.h"
 
 namespace samerun {
 

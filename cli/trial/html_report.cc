@@ -4,8 +4,8 @@
 #include <cmath>
 #include <functional>
 
-#include "cli/text_file.h"
 #include "cli/trial/report.h"
+#include "schedstore/support/printable.h"
 
 namespace samerun::trial {
 namespace {

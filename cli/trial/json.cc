@@ -5,16 +5,16 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "cli/json_output.h"
+
 namespace samerun::trial {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int kJournalFormat = 1;
 constexpr std::size_t kMostFrames = 24;
 
-std::string Dump(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+std::string OneLine(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 // What `read` makes of the document, or nothing if it is not JSON of the shape that `read` expects.
@@ -95,7 +95,7 @@ Json Describe(const ArmSummary& arm) {
 std::string Text(const Json& object, const char* key) {
   const Json value = object.value(key, Json());
   if (value.is_null()) return "";
-  return value.is_string() ? value.get<std::string>() : Dump(value);
+  return value.is_string() ? value.get<std::string>() : OneLine(value);
 }
 
 std::string FrameText(const Json& frame) {
@@ -104,15 +104,13 @@ std::string FrameText(const Json& frame) {
   if (!file.empty()) return fmt::format("{} at {}:{}", function, file, Text(frame, "line"));
   const std::string module = std::filesystem::path(Text(frame, "module")).filename();
   if (!function.empty()) return fmt::format("{} in {}", function, module);
-  const Json offset = frame.value("offset", Json());
-  if (offset.is_number()) return fmt::format("{}+{:#x}", module, offset.get<std::uint64_t>());
-  return fmt::format("{}+{}", module, Text(frame, "offset"));
+  return fmt::format("{}+{:#x}", module, frame.value("offset", std::uint64_t{0}));
 }
 
 }  // namespace
 
 std::string ToJson(const JournalHeader& header) {
-  return Dump({{"format", kJournalFormat}, {"spec", header.spec_digest}, {"id", header.id}});
+  return OneLine({{"format", kJournalFormat}, {"spec", header.spec_digest}, {"id", header.id}});
 }
 
 std::optional<JournalHeader> HeaderFromJson(std::string_view line) {
@@ -131,7 +129,7 @@ std::string ToJson(const RunResult& run) {
                     {"p99_ms", OrNull(run.load->p99_ms)},
                     {"errors", run.load->errors}};
   }
-  return Dump(json);
+  return OneLine(json);
 }
 
 std::optional<RunResult> RunFromJson(std::string_view line) {
@@ -168,7 +166,7 @@ std::string ToJson(const Summary& summary) {
                                    {"runs_needed", OrNull(pair.runs_needed)},
                                    {"verdict", pair.verdict}});
   }
-  return Dump(json, 2) + "\n";
+  return Dump(json);
 }
 
 void AddStats(std::string_view stats, RunResult& run) {

@@ -1,4 +1,5 @@
-// Every JSON document that a trial reads or writes. Only json.cc sees the slow JSON library.
+// Every JSON document that a trial reads or writes. Of its files, only json.cc sees the slow
+// library.
 #pragma once
 
 #include "cli/trial/summary.h"

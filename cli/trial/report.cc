@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <functional>
 
-#include "cli/text_file.h"
+#include "schedstore/support/counted.h"
+#include "schedstore/support/printable.h"
 
 namespace samerun::trial {
 namespace {
@@ -22,6 +24,18 @@ std::string Cell(const Measure& measure) {
 }
 
 std::string Cell(std::uint64_t count) { return count == 0 ? kNone : std::to_string(count); }
+
+// As it must be typed in a shell.
+std::string ShellWord(const std::string& text) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
+           std::string_view("/._-+:@").find(letter) != std::string::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return word + "'";
+}
 
 std::string AlignedTable(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths(rows[0].size());
@@ -81,12 +95,11 @@ std::vector<std::vector<std::string>> FigureTable(const Summary& summary) {
 }
 
 std::string Headline(const ArmSummary& arm, const FailureGroup& group) {
-  return fmt::format("'{}', {} run{}: {}", arm.name, group.size(), group.size() == 1 ? "" : "s",
-                     group[0].reason);
+  return fmt::format("'{}', {}: {}", arm.name, Counted(group.size(), "run"), group[0].reason);
 }
 
 std::string Evidence(const RunResult& run) {
-  if (run.recorded) return fmt::format("samerun replay {}/{}", run.folder, kRecordingName);
+  if (run.recorded) return "samerun replay " + ShellWord(run.folder + "/" + kRecordingName);
   return "logs in " + run.folder;
 }
 

@@ -3,11 +3,10 @@
 #include <fmt/core.h>
 #include <sys/wait.h>
 
-#include <cstring>
-
 #include "cli/trial/json.h"
 #include "cli/trial/output.h"
 #include "schedstore/support/error.h"
+#include "supervisor/report/report.h"
 
 namespace samerun::trial {
 namespace {
@@ -26,9 +25,7 @@ constexpr std::size_t kLargestDocument = 64 << 20;
 std::string DescribeEnd(std::optional<int> status) {
   if (!status) return "did not end in time";
   if (WIFEXITED(*status)) return fmt::format("exited with status {}", WEXITSTATUS(*status));
-  const char* const name = sigabbrev_np(WTERMSIG(*status));
-  return name != nullptr ? fmt::format("was killed by SIG{}", name)
-                         : fmt::format("was killed by signal {}", WTERMSIG(*status));
+  return "was killed by " + SignalName(WTERMSIG(*status));
 }
 
 class Run {

@@ -12,12 +12,13 @@
 #include "cli/duration.h"
 #include "cli/text_file.h"
 #include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
+#include "supervisor/lanes/lane_planner.h"
 
 namespace samerun::trial {
 namespace {
 
 constexpr int kMostRuns = 1'000'000;
-constexpr int kMostLanes = 1024;
 constexpr std::size_t kMostArms = 32;
 constexpr std::size_t kLargestFile = 1 << 20;
 constexpr std::array<std::string_view, 3> kUnderNames{"native", "one-core", "samerun"};
@@ -117,7 +118,7 @@ constexpr auto kArmKeys = std::to_array<ArmKey>({
     {"cleanup", [](const Field& f, Arm& arm) { arm.cleanup = f.Text(); }},
     {"store", [](const Field& f, Arm& arm) { arm.store = f.Text(); }, true},
     {"options", [](const Field& f, Arm& arm) { arm.options = f.Words(); }, true},
-    {"lanes", [](const Field& f, Arm& arm) { arm.lanes = f.Number(1, kMostLanes); }, true},
+    {"lanes", [](const Field& f, Arm& arm) { arm.lanes = f.Number<int>(1, kMaxLanes); }, true},
     {"frozen", [](const Field& f, Arm& arm) { arm.frozen = f.Flag(); }, true},
     {"chaos", [](const Field& f, Arm& arm) { arm.chaos = f.Flag(); }, true},
     {"record", [](const Field& f, Arm& arm) { arm.record = f.Flag(); }, true},
@@ -155,6 +156,9 @@ Arm ReadArm(const toml::table& table, Arm arm, const std::vector<Arm>& earlier) 
   }
   if (arm.under == Under::kSamerun && arm.chaos && !arm.records()) {
     at("chaos").Reject("works only while recording", "remove record = false and lanes above 1");
+  }
+  if (arm.under == Under::kSamerun && arm.frozen && arm.store.empty()) {
+    at("frozen").Reject("has no store to follow", "name one with the key 'store'");
   }
   return arm;
 }

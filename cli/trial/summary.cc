@@ -153,6 +153,8 @@ int ExitStatus(const Summary& summary) {
   return 0;
 }
 
-std::string Percent(double fraction) { return fmt::format("{:.3g}%", 100 * fraction); }
+std::string Percent(double fraction) {
+  return fmt::format("{:.3g}%", 100 * (fraction < 1 ? std::min(fraction, 0.999) : fraction));
+}
 
 }  // namespace samerun::trial

@@ -62,7 +62,7 @@ Summary Summarize(const Spec& spec, std::span<const RunResult> runs);
 // 125 if a run could not be judged, 1 if an arm is significantly worse than the first, else 0.
 int ExitStatus(const Summary& summary);
 
-// A fraction as "12.5%".
+// A fraction as "12.5%". Only all of it is "100%".
 std::string Percent(double fraction);
 
 }  // namespace samerun::trial

@@ -6,13 +6,13 @@
 #include <climits>
 #include <fstream>
 
-#include "cli/text_file.h"
 #include "cli/trial/journal.h"
 #include "cli/trial/json.h"
 #include "cli/trial/report.h"
 #include "cli/trial/runner.h"
 #include "schedstore/format/hash.h"
 #include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
 
 namespace samerun::trial {
 namespace {

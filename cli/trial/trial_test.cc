@@ -126,7 +126,8 @@ TEST(TrialSpec, NamesTheLineAndKeyOfAMistake) {
   for (const std::string key :
        {"rusn = 3", "runs = 0", "runs = 2.5", "runs = true", "runs = '3'", "timeout = 60",
         "timeout = '0s'", "under = 'docker'", "command = 'a b'", "command = []", "command = [1]",
-        "store = 'a.db'", "env = 3", "seed = 1", "chaos = true\nunder = 'samerun'\nlanes = 2"}) {
+        "store = 'a.db'", "env = 3", "seed = 1", "chaos = true\nunder = 'samerun'\nlanes = 2",
+        "lanes = 257\nunder = 'samerun'", "frozen = true\nunder = 'samerun'"}) {
     EXPECT_THAT([&] { TwoArms("", key); },
                 testing::ThrowsMessage<UserError>(
                     HasSubstr("t.toml:6: key '" + key.substr(0, key.find(' ')) + "'")));
@@ -236,6 +237,20 @@ TEST(TrialOutput, TheDigestLeavesOutOnlyOurOwnLines) {
   EXPECT_NE(digest("a\n\nb"), digest("a\nb"));
   EXPECT_NE(digest("a\nb\n"), digest("a\nb"));
   EXPECT_NE(digest(huge + "1"), digest(huge + "2"));
+}
+
+TEST(TrialReport, TheCommandThatReplaysCanBePasted) {
+  RunResult run;
+  run.recorded = true;
+  run.folder = "/a/run-1";
+  EXPECT_EQ(Evidence(run), "samerun replay /a/run-1/run.rec");
+  run.folder = "/it's $a";
+  EXPECT_EQ(Evidence(run), R"(samerun replay '/it'\''s $a/run.rec')");
+}
+
+TEST(TrialReport, OnlyAllIsAHundredPercent) {
+  EXPECT_EQ(Percent(0.9999), "99.9%");
+  EXPECT_EQ(Percent(1), "100%");
 }
 
 TEST(TrialReport, NamesAndOutputStayText) {
