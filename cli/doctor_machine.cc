@@ -9,6 +9,7 @@
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -133,6 +134,15 @@ Finding TryStateFolder() {
   }
 }
 
+// Only a note, since distributions bring newer features to older kernels.
+Finding ReadKernelVersion() {
+  utsname system{};
+  uname(&system);
+  const std::string name = fmt::format("Linux {}", system.release);
+  if (strverscmp(system.release, "5.11") >= 0) return {Finding::kFine, name};
+  return {Finding::kNote, name + " is older than samerun supports", "use Linux 5.11 or later"};
+}
+
 std::string AllowCall(std::string_view call) {
   return fmt::format(
       "under systemd add SystemCallFilter={0}; in a container allow {0} in its seccomp profile",
@@ -150,8 +160,9 @@ std::vector<Finding> ExamineMachine() {
       : yama == 2 ? "run sysctl kernel.yama.ptrace_scope=1, or grant CAP_SYS_PTRACE"
                   : AllowCall("ptrace") + "; do not run samerun under a debugger or under itself";
   const std::string cpu_fix =
-      "use Linux 5.9 or later; in a virtual machine, pass the host's processor features through";
+      "use Linux 5.11 or later; in a virtual machine, pass the host's processor features through";
   return {
+      ReadKernelVersion(),
       {yama >= 2 ? kNote : kFine,
        fmt::format("Yama ptrace scope {}{}", yama, yama >= 2 ? " restricts ptrace" : "")},
       prctl(PR_GET_SECCOMP) == 0
@@ -172,9 +183,11 @@ std::vector<Finding> ExamineMachine() {
           "set LockPersonality=no; " + AllowCall("personality") + ", with any argument"),
       Try("FSGSBASE", UseFsgsbase, kBlocker, cpu_fix),
       Try("XSAVE", UseXsave, kBlocker, cpu_fix),
+      Try("AVX", UseAvx, kBlocker, cpu_fix),
       Try("protection keys", AllocateKey, kNote, "optional: they make page traps cheaper"),
       Try("user namespaces", EnterUserNamespace, kNote,
-          "optional: they confine replay and search further; see sysctl user.max_user_namespaces"),
+          "`explore` needs them, and they confine a replay further; see sysctl "
+          "user.max_user_namespaces"),
       TryStateFolder(),
   };
 }

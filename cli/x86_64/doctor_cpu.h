@@ -11,6 +11,8 @@ inline void UseFsgsbase() {
   asm volatile("rdfsbase %0; wrfsbase %0" : "+r"(base));
 }
 
+inline void UseAvx() { asm volatile("vzeroupper"); }
+
 inline void UseXsave() {
   alignas(64) char area[576] = {};  // Enough for the x87 and SSE state, which mask 3 selects.
   asm volatile("xsave %0" : "+m"(area) : "a"(3), "d"(0));
