@@ -134,6 +134,7 @@ std::vector<FunctionSymbol> ElfImage::Functions(int symbol_type) const {
         std::ranges::find(sections_, Elf64_Word{SHT_GNU_versym}, &Elf64_Shdr::sh_type);
     if (type == SHT_DYNSYM && versym != sections_.end()) versions = Table<Elf64_Versym>(*versym);
     const auto symbols = Table<Elf64_Sym>(*table);
+    functions.reserve(functions.size() + symbols.size());
     for (std::size_t i = 0; i < symbols.size(); ++i) {
       const Elf64_Sym& symbol = symbols[i];
       if (ELF64_ST_TYPE(symbol.st_info) != symbol_type || symbol.st_shndx == SHN_UNDEF) continue;

@@ -243,7 +243,7 @@ Patcher::Arena* Patcher::FindRoom(std::uint64_t size, std::span<const std::uint6
 
 void Patcher::Fill(StagedMemory& memory, Arena& arena, const Assembler& code,
                    std::uint64_t stands_for) {
-  stands_for_[arena.free] = stands_for;
+  stands_for_.insert_or_assign(stands_for_.end(), arena.free, stands_for);
   memory.Write(arena.free, code.code());
   arena.free = code.here();
 }

@@ -63,6 +63,7 @@ std::vector<FoundSite> FindSyncFunctions(const ElfImage& elf) {
     // A static executable may keep only a function's internal name.
     std::string_view name = symbol.name;
     while (name.starts_with('_')) name.remove_prefix(1);
+    if (!name.starts_with("pthread_") && !name.starts_with("sem_")) continue;
     const auto* known = std::ranges::lower_bound(kSyncFunctions, name, {}, &SyncFunction::name);
     if (known == kSyncFunctions.end() || known->name != name) continue;
     // glibc's old condition variables are wrappers of the new ones.

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstring>
 #include <stdexcept>
 
 namespace samerun {
@@ -64,6 +66,81 @@ Role RoleOf(const ZydisDecodedInstruction& decoded) {
                                                                       : Role::kOther;
 }
 
+// All that is known of an instruction from its head: the bytes before any displacement or
+// immediate. It fits in 32 bits.
+struct Shape {
+  std::uint8_t length : 4;  // 0 if there is no instruction.
+  std::uint8_t prefixes : 4;
+  std::uint8_t relative_at : 4;
+  std::uint8_t relative_size : 4;
+  Flow flow : 4;
+  Role role : 4;
+  std::uint8_t head_size;  // 0 if later bytes matter too.
+};
+
+Shape DecodeShape(std::span<const std::byte> bytes) {
+  static const ZydisDecoder kDecoder = MakeDecoder();
+  ZydisDecodedInstruction decoded;
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&kDecoder, nullptr, bytes.data(), bytes.size(),
+                                                  &decoded))) {
+    return {};
+  }
+  const auto& displacement = decoded.raw.disp;
+  const auto& immediate = decoded.raw.imm[0];
+  Shape shape{decoded.length, decoded.raw.prefix_count, 0, 0, FlowOf(decoded), RoleOf(decoded), 0};
+  if (immediate.is_relative != 0) {
+    shape.relative_at = immediate.offset;
+    shape.relative_size = immediate.size / 8;
+  } else if (IsRipRelative(decoded)) {
+    shape.relative_at = displacement.offset;
+    shape.relative_size = displacement.size / 8;
+  }
+  // 3DNow! has its opcode last.
+  if (decoded.encoding == ZYDIS_INSTRUCTION_ENCODING_3DNOW) return shape;
+  shape.head_size = displacement.size != 0 ? displacement.offset
+                    : immediate.size != 0  ? immediate.offset
+                                           : decoded.length;
+  return shape;
+}
+
+// Code repeats a few thousand heads, and looking one up is several times faster than decoding it.
+// No head begins with another, so the first that fits is the right one.
+Shape ShapeOf(std::span<const std::byte> bytes) {
+  struct alignas(8) Known {
+    std::uint32_t head;
+    Shape shape;
+  };
+  constexpr int kIndexBits = 13;
+  static std::array<std::atomic<Known>, 1 << kIndexBits> known_shapes;
+  static_assert(std::atomic<Known>::is_always_lock_free);
+
+  if (bytes.size() < kMaxInstructionSize) return DecodeShape(bytes);  // It may be cut short.
+  std::uint32_t start = 0;
+  std::memcpy(&start, bytes.data(), sizeof start);
+  const auto head_of = [start](std::size_t size) { return start & (~0U >> (32 - 8 * size)); };
+  const auto place_of = [&](std::size_t size) -> std::atomic<Known>& {
+    constexpr std::uint32_t kGoldenRatio = 0x9e3779b1;
+    return known_shapes[(head_of(size) * kGoldenRatio >> (32 - kIndexBits)) ^ size];
+  };
+  for (std::size_t size = 1; size <= sizeof start; ++size) {
+    const Known known = place_of(size).load(std::memory_order_relaxed);
+    if (known.head == head_of(size) && known.shape.head_size == size) return known.shape;
+  }
+  const Shape shape = DecodeShape(bytes);
+  if (const std::size_t size = shape.head_size; size != 0 && size <= sizeof start) {
+    place_of(size).store({head_of(size), shape}, std::memory_order_relaxed);
+  }
+  return shape;
+}
+
+std::int64_t SignedNumber(std::span<const std::byte> bytes) {
+  std::int64_t number = std::to_integer<std::int8_t>(bytes.back());
+  for (std::size_t i = bytes.size() - 1; i-- > 0;) {
+    number = number * 256 + std::to_integer<int>(bytes[i]);
+  }
+  return number;
+}
+
 class Disassembler {
  public:
   Disassembler() {
@@ -96,23 +173,17 @@ class Disassembler {
 }  // namespace
 
 std::optional<Instruction> Decode(std::span<const std::byte> bytes, std::uint64_t address) {
-  static const ZydisDecoder kDecoder = MakeDecoder();
-  ZydisDecodedInstruction decoded;
-  if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&kDecoder, nullptr, bytes.data(), bytes.size(),
-                                                  &decoded))) {
-    return std::nullopt;
-  }
+  const Shape shape = ShapeOf(bytes);
+  if (shape.length == 0) return std::nullopt;
   Instruction instruction{.address = address,
-                          .length = decoded.length,
-                          .prefixes = decoded.raw.prefix_count,
-                          .flow = FlowOf(decoded),
-                          .role = RoleOf(decoded)};
-  if (const auto& immediate = decoded.raw.imm[0]; immediate.is_relative != 0) {
-    instruction.relative_at = immediate.offset;
-    instruction.target = instruction.end() + immediate.value.u;
-  } else if (IsRipRelative(decoded)) {
-    instruction.relative_at = decoded.raw.disp.offset;
-    instruction.target = instruction.end() + decoded.raw.disp.value;
+                          .length = shape.length,
+                          .prefixes = shape.prefixes,
+                          .relative_at = shape.relative_at,
+                          .flow = shape.flow,
+                          .role = shape.role};
+  if (shape.relative_at != 0) {
+    instruction.target =
+        instruction.end() + SignedNumber(bytes.subspan(shape.relative_at, shape.relative_size));
   }
   return instruction;
 }

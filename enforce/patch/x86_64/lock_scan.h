@@ -7,7 +7,8 @@
 
 namespace samerun {
 
-// The offsets of all locked instructions, in order. It takes some 10 ms for each megabyte of code.
+// The offsets of all locked instructions, in order. It takes milliseconds for each megabyte of
+// code.
 std::vector<std::uint64_t> FindAtomics(const Module& module);
 
 }  // namespace samerun

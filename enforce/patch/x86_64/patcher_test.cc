@@ -435,6 +435,23 @@ TEST_F(PatcherTest, FindsRealSitesButNotOperandsOrTables) {
                                     {kRdpid, 10, 8}}));
 }
 
+// Decode() remembers heads only where it is given room for the longest instruction.
+TEST(Decode, GivesTheSameForAHeadThatItHasSeen) {
+  const auto loader = Module::Open("/lib64/ld-linux-x86-64.so.2");
+  const auto text = loader->elf().Section(".text").bytes;
+  std::vector<std::byte> bytes(text.begin(), text.end());
+  std::mt19937 random(1);
+  for (int i = 0; i < 100000; ++i) {
+    bytes.push_back(static_cast<std::byte>(random() % 4 == 0 ? 0x0f : random()));
+  }
+  for (std::size_t at = 0; at + kMaxInstructionSize <= bytes.size(); ++at) {
+    const auto code = std::span(bytes).subspan(at, kMaxInstructionSize);
+    const std::optional<Instruction> instruction = Decode(code, at);
+    if (instruction && instruction->length == kMaxInstructionSize) continue;
+    ASSERT_TRUE(instruction == Decode(code.first(kMaxInstructionSize - 1), at)) << at;
+  }
+}
+
 TEST(Module, ReadsTheBuildIdOfElfFilesOnly) {
   EXPECT_EQ(ReadBuildId("/proc/self/exe"), Module::Open("/proc/self/exe")->build_id());
   EXPECT_NE(ReadBuildId("/proc/self/exe"), ReadBuildId("/bin/sh"));

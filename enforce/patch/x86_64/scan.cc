@@ -20,22 +20,25 @@ Block Load(const std::byte* bytes) {
   return block;
 }
 
-// Calls `found(index)` wherever `matches` holds for a byte and the two after it.
+// Calls `found(index)` wherever `matches` holds for a byte and the two after it. The hits of four
+// blocks share a mask, since the CPU cannot foresee whether a mask has any.
 void Scan(std::span<const std::byte> bytes, auto matches, auto found) {
-  const auto scan_block = [&](const std::byte* block, std::size_t index) {
-    const auto hits = matches(Load(block), Load(block + 1), Load(block + 2));
-    for (unsigned mask = _mm_movemask_epi8(std::bit_cast<__m128i>(hits)); mask != 0;
-         mask &= mask - 1) {
-      found(index + std::countr_zero(mask));
+  constexpr std::size_t kStride = 4 * sizeof(Block);
+  std::array<std::byte, kStride + 2> tail{};
+  for (std::size_t index = 0; index < bytes.size(); index += kStride) {
+    const std::byte* start = &bytes[index];
+    if (bytes.size() - index < tail.size()) {
+      tail = {};
+      std::ranges::copy(bytes.subspan(index), tail.begin());
+      start = tail.data();
     }
-  };
-  constexpr std::size_t kSpan = sizeof(Block) + 2;
-  std::size_t index = 0;
-  for (; index + kSpan <= bytes.size(); index += sizeof(Block)) scan_block(&bytes[index], index);
-  for (; index < bytes.size(); index += sizeof(Block)) {
-    std::array<std::byte, kSpan> tail{};
-    std::ranges::copy(bytes.subspan(index), tail.begin());
-    scan_block(tail.data(), index);
+    std::uint64_t mask = 0;
+#pragma GCC unroll 4
+    for (std::size_t at = 0; at < kStride; at += sizeof(Block)) {
+      const auto hits = matches(Load(start + at), Load(start + at + 1), Load(start + at + 2));
+      mask |= static_cast<std::uint64_t>(_mm_movemask_epi8(std::bit_cast<__m128i>(hits))) << at;
+    }
+    for (; mask != 0; mask &= mask - 1) found(index + std::countr_zero(mask));
   }
 }
 

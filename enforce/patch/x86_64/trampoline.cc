@@ -7,6 +7,7 @@ constexpr int kRax = 0;
 constexpr int kRcx = 1;
 constexpr int kGs = 0x65;
 constexpr int kRexW = 0x48;
+constexpr int kTrap = 0xcc;
 constexpr int kLinkSize = 14;
 
 int ByteAt(std::span<const std::byte> bytes, std::size_t index) {
@@ -33,7 +34,7 @@ void Assembler::Emit(std::initializer_list<int> bytes) {
 }
 
 void Assembler::Emit(std::span<const std::byte> bytes) {
-  for (const std::byte byte : bytes) code_.push_back(byte);
+  code_.insert(code_.end(), bytes.begin(), bytes.end());
 }
 
 template <typename T>
@@ -41,7 +42,7 @@ void Assembler::EmitValue(const T& value) {
   Emit(std::as_bytes(std::span(&value, 1)));
 }
 
-void Assembler::Trap() { Emit({0xcc}); }
+void Assembler::Trap() { Emit({kTrap}); }
 
 void Assembler::ShortJump(std::uint64_t target) {
   Emit({0xeb, static_cast<int>(target - here() - kShortJumpSize)});
@@ -59,7 +60,7 @@ std::uint64_t Assembler::Link(std::uint64_t target) {
     Emit({0x66, 0x66, 0x66, 0x66, 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0});  // One long nop.
   } else if (WithinReach(link, target)) {
     Jump(target);
-    while (here() < link + kLinkSize) Trap();
+    code_.resize(code_.size() + kLinkSize - kJumpSize, std::byte{kTrap});
   } else {
     Emit({0xff, 0x25, 0, 0, 0, 0});  // jmp [rip]
     EmitValue(target);

@@ -22,7 +22,7 @@ class Assembler {
   static constexpr std::uint64_t kMaxRelocatedSize = 128;
   static std::uint64_t MaxStubSize(const SiteRequest& request);
 
-  explicit Assembler(std::uint64_t origin) : origin_(origin) {}
+  explicit Assembler(std::uint64_t origin) : origin_(origin) { code_.reserve(kMaxRelocatedSize); }
 
   std::uint64_t here() const { return origin_ + code_.size(); }
   std::span<const std::byte> code() const { return code_; }
