@@ -62,6 +62,12 @@ Patcher Patcher::FromBytes(std::string_view bytes) {
       in.Fail("an instruction does not fit its bytes");
     }
   }
+  for (const Arena& arena : patcher.arenas_) {
+    if (arena.free < arena.start || arena.free > arena.end ||
+        (arena.free > arena.start && !patcher.stands_for_.contains(arena.start))) {
+      in.Fail("an arena does not fit its trampolines");
+    }
+  }
   return patcher;
 }
 

@@ -44,7 +44,7 @@ void ReadBlocks(const RecordingReader& recording, const Blocks& blocks,
 void RestoreFile(const RecordingReader& recording, const Blocks& blocks, int fd, FileRange range) {
   SparseImage(range).WriteTo(fd);
   ReadBlocks(recording, blocks, [&](std::uint64_t offset, std::span<const std::byte> bytes) {
-    return offset >= range.start && offset < range.end &&
+    return offset >= range.start && offset < range.end && bytes.size() <= range.end - offset &&
            pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)) == std::ssize(bytes);
   });
 }

@@ -19,6 +19,7 @@
 #include "enforce/patch/frame_table.h"
 #include "enforce/patch/own_process_testing.h"
 #include "enforce/patch/x86_64/code_map.h"
+#include "schedstore/support/error.h"
 
 // The agent counts an arrival at detail[0], sets the countdown to detail[1], and does syscalls.
 asm(R"(
@@ -414,6 +415,27 @@ TEST_F(PatcherTest, RemovingARangeForgetsItsModulesAndSites) {
   EXPECT_NE(copy.ModuleAt(loop + 16), nullptr);
   EXPECT_FALSE(copy.TrampolineAt(loop));
   EXPECT_TRUE(patcher.TrampolineAt(loop));
+}
+
+TEST_F(PatcherTest, ComesBackFromItsBytesAndRefusesOrSurvivesDamage) {
+  const std::uint64_t loop = AddressOf(&SumLoop);
+  Plant(loop, SiteKind::kSeek, {{Witness::kRegister, 1, 8}});
+  const std::uint64_t trampoline = patcher.TrampolineAt(loop).value();
+  const std::string bytes = patcher.ToBytes();
+  EXPECT_EQ(Patcher::FromBytes(bytes).ToBytes(), bytes);
+  EXPECT_EQ(Patcher::FromBytes(bytes).SitesAt(loop), patcher.SitesAt(loop));
+  int refused = 0;
+  for (std::size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
+    std::string damaged = bytes;
+    damaged[bit / 8] ^= static_cast<char>(1 << bit % 8);
+    try {
+      const Patcher copy = Patcher::FromBytes(damaged);
+      EXPECT_TRUE(!copy.GuestAddress(trampoline) || copy.InArena(trampoline)) << bit;
+    } catch (const UserError&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
 }
 
 TEST_F(PatcherTest, FindsRealSitesButNotOperandsOrTables) {
