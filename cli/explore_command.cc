@@ -24,7 +24,6 @@ struct Arguments {
   ExploreOptions options;
   std::string strategy = "portfolio";
   std::string shard = "1/1";
-  bool overwrite = false;
   bool json = false;
 };
 
@@ -36,24 +35,24 @@ void ParseShard(const std::string& text, ExploreOptions& options) {
   const char* const end = text.data() + text.size();
   std::uint32_t shard = 0;
   std::uint32_t shards = 0;
-  const char* rest = std::from_chars(text.data(), end, shard).ptr;
+  const auto [rest, error] = std::from_chars(text.data(), end, shard);
   const bool whole =
-      rest != text.data() && *rest == '/' && std::from_chars(rest + 1, end, shards).ptr == end;
+      error == std::errc{} && *rest == '/' && std::from_chars(rest + 1, end, shards).ptr == end;
   Demand(whole && shards >= 1 && shard <= shards, "'" + Printable(text) + "' is no shard",
          "write --shard I/N, with I from 1 to N or from 0 to N-1");
   options.shard = shard % shards;
   options.shards = shards;
 }
 
-void ChooseRecording(Arguments& arguments) {
-  std::string& path = arguments.options.recording;
-  const std::string program = fs::path(arguments.options.command.at(0)).filename();
+void ChooseRecording(ExploreOptions& options) {
+  std::string& path = options.recording;
+  const std::string program = fs::path(options.command.at(0)).filename();
   std::error_code error;
   for (int number = 1; path.empty(); ++number) {
     path = fmt::format("{}-failure-{}.rec", program, number);
     if (fs::exists(path, error)) path.clear();
   }
-  Demand(arguments.overwrite || !fs::exists(path, error), Printable(path) + " already exists",
+  Demand(options.overwrite || !fs::exists(path, error), Printable(path) + " already exists",
          "name another file, or pass --force");
   Demand(!fs::is_directory(path, error) &&
              access(fs::absolute(path).parent_path().c_str(), W_OK | X_OK) == 0,
@@ -86,7 +85,7 @@ void Check(Arguments& arguments) {
   Demand(options.client.empty() || options.store.empty(),
          "a server's orders depend on its clients' timing, so they cannot be stored",
          "leave --store out");
-  ChooseRecording(arguments);
+  ChooseRecording(options);
 }
 
 std::string Counted(std::uint64_t number, const char* noun) {
@@ -127,7 +126,7 @@ class ProgressLine {
   double next_ = 5;
 };
 
-std::string DescribeFailure(const Failure& failure, const ExploreOptions& options) {
+std::string DescribeFailure(const Failure& failure) {
   std::string text = "found a failure: " + failure.summary + "\n";
   if (failure.always) {
     text +=
@@ -145,7 +144,7 @@ std::string DescribeFailure(const Failure& failure, const ExploreOptions& option
   Report threads = failure.report;
   threads.summary = "The threads at the end:";
   if (!threads.threads.empty()) text += FormatReport(threads) + "\n";
-  return text + "To see it again: samerun replay " + Printable(options.recording) + "\n";
+  return text + "To see it again: samerun replay " + Printable(failure.recording) + "\n";
 }
 
 std::string DescribeCoverage(const ExploreResult& result, const ExploreOptions& options) {
@@ -167,7 +166,7 @@ std::string DescribeCoverage(const ExploreResult& result, const ExploreOptions& 
 }
 
 std::string ToText(const ExploreResult& result, const ExploreOptions& options) {
-  std::string text = result.failure ? DescribeFailure(*result.failure, options)
+  std::string text = result.failure ? DescribeFailure(*result.failure)
                                     : "found no failure\n" + DescribeCoverage(result, options);
   if (!result.repeatable) {
     text +=
@@ -197,7 +196,7 @@ Json ToJson(const ExploreResult& result, const ExploreOptions& options) {
   if (!result.failure) return json;
   const Failure& failure = *result.failure;
   json.update(Json{{"summary", failure.summary},
-                   {"recording", options.recording},
+                   {"recording", failure.recording},
                    {"strategy", failure.strategy},
                    {"fails_by_default", failure.by_default},
                    {"fails_always", failure.always},
@@ -228,7 +227,7 @@ void Declare(Command& command) {
   ExploreOptions& options = arguments->options;
   command.Option("-o,--output", options.recording,
                  "The recording of a failure (default: PROGRAM-failure-1.rec)");
-  command.Flag("-f,--force", arguments->overwrite, "Overwrite the recording if it exists");
+  command.Flag("-f,--force", options.overwrite, "Overwrite the recording if it exists");
   command.Option("--strategy", arguments->strategy,
                  "portfolio (default), pct, uniform, tiles, sites, walk or exhaustive");
   command.Option("--budget", options.budget, "Search for so long (default 60s)");

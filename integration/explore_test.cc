@@ -165,9 +165,21 @@ TEST_F(Explore, RunsAClientInTheServersSandbox) {
   EXPECT_TRUE(Contains(result.String("summary"), "client exited with status 4\n  no good"));
 }
 
+TEST_F(Explore, SparesAFileThatAppearsDuringTheSearch) {
+  // Stdin is read after the options are checked, and a pipe holds less than this.
+  const std::string rival = "(head -c 200000 /dev/zero; echo kept > found.rec)";
+  const Outcome outcome = space_.RunNatively(
+      Shell(rival + " | '" + SamerunPath() + "' explore --json -o found.rec -- false"));
+  ASSERT_TRUE(Exited(outcome, 1));
+  EXPECT_EQ(space_.Read("found.rec"), "kept\n");
+  EXPECT_EQ(Json(outcome.out).String("recording"), "found.rec.2");
+  EXPECT_TRUE(Exited(space_.Replay("found.rec.2"), 1));
+}
+
 TEST_F(Explore, RefusesBadOptions) {
-  for (const Argv& flags : {Argv{"--strategy", "best"}, Argv{"--shard", "4/3"},
-                            Argv{"--shard", "2"}, Argv{"--jobs", "0"}, Argv{"--bound", "2"}}) {
+  for (const Argv& flags :
+       {Argv{"--strategy", "best"}, Argv{"--shard", "4/3"}, Argv{"--shard", "2"},
+        Argv{"--shard", "4294967297/3"}, Argv{"--jobs", "0"}, Argv{"--bound", "2"}}) {
     EXPECT_TRUE(Refused(space_.Samerun(Arguments({"true"}, flags)), 125, "")) << flags[0];
   }
   space_.Write("old.rec", "kept");

@@ -14,6 +14,7 @@ namespace samerun {
 struct Failure {
   std::string kind;  // "signal", "deadlock", "exit" or "hang".
   std::string summary;
+  std::string recording;                     // Where it was written, if anywhere.
   Report report;                             // Its kind is empty after an exit.
   bool by_default = false;                   // The default schedule fails,
   bool always = false;                       // and no schedule that was tried passed.

@@ -16,18 +16,33 @@
 namespace samerun {
 namespace {
 
-void CopyRecording(const std::string& from, const std::string& to) {
-  const UniqueFd source(CheckCall(open(from.c_str(), O_RDONLY | O_CLOEXEC), "open"));
-  const UniqueFd copy(open(to.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+// A search may take hours, in which another can have come to use the name. Returns the one it got.
+std::string CreateRecording(const ExploreOptions& options, UniqueFd& file) {
+  const int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (options.overwrite ? O_TRUNC : O_EXCL);
+  std::string path = options.recording;
+  for (int number = 2;; ++number) {
+    const int fd = open(path.c_str(), flags, 0600);
+    if (fd >= 0) file = UniqueFd(fd);
+    if (fd >= 0 || errno != EEXIST) return path;
+    path = fmt::format("{}.{}", options.recording, number);
+  }
+}
+
+// Returns where it went.
+std::string KeepRecording(const Taken& taken, const ExploreOptions& options) {
+  const UniqueFd source(CheckCall(open(taken.recording.c_str(), O_RDONLY | O_CLOEXEC), "open"));
+  UniqueFd copy;
+  std::string path = CreateRecording(options, copy);
   struct stat status {};
   ssize_t sent = copy && fstat(copy.get(), &status) == 0 ? 1 : -1;
   if (S_ISREG(status.st_mode)) fchmod(copy.get(), 0600);
   while (sent > 0) sent = sendfile(copy.get(), source.get(), nullptr, 1 << 30);
   if (sent < 0) {
-    throw UserError(
-        Cause{fmt::format("found a failure, but cannot write {}: {}", Printable(to), ErrnoText())},
-        Remedy{"search again with the same seed and another -o"});
+    throw UserError(Cause{fmt::format("found a failure, but cannot write {}: {}", Printable(path),
+                                      ErrnoText())},
+                    Remedy{"search again with the same seed and another -o"});
   }
+  return path;
 }
 
 std::string DescribeHang(const Taken& taken, const ExploreOptions& options) {
@@ -65,7 +80,7 @@ Failure KeepFailure(const Taken& taken, const ExploreOptions& options) {
     if (taken.by_client) failure.summary += ClientOutput(taken.recording);
     failure.report = {};
   }
-  if (!options.recording.empty()) CopyRecording(taken.recording, options.recording);
+  if (!options.recording.empty()) failure.recording = KeepRecording(taken, options);
   return failure;
 }
 

@@ -20,9 +20,10 @@ struct ExploreOptions {
   std::vector<std::string> command;
   std::string client;  // A shell command; if it is given, `command` is a server.
   int input = -1;      // A descriptor whose content is the guest's stdin, or -1 for none.
-  // Where the recording of a failure goes. It is overwritten. If empty, none is kept.
+  // Where the recording of a failure goes. If empty, none is kept.
   std::string recording;
-  std::string store;  // Empty for none.
+  bool overwrite = false;  // Otherwise a name that is taken gets a number.
+  std::string store;       // Empty for none.
 
   Strategy strategy = Strategy::kPortfolio;
   std::uint64_t seed = 1;

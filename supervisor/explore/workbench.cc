@@ -82,7 +82,7 @@ void CopyInput(int input, const std::string& path) {
     }
     const ssize_t size = read(input, bytes.data(), bytes.size());
     if (size <= 0) return;
-    if (!copy.write(bytes.data(), size)) break;
+    if (!copy.write(bytes.data(), size).flush()) break;
     total += size;
   }
   throw UserError(Cause{"cannot keep stdin for every run: it is over 1 GiB, or the disk is full"},

@@ -147,6 +147,7 @@ class Inferrer {
       search.recording = UnusedPath(source.path);
       const std::optional<Failure> failure = Explore(search).failure;
       if (!failure) return;
+      search.recording = failure->recording;
       if (!failure->always) Source(search.recording).Walk(units);
       const std::size_t before = confirmed_.size();
       for (const Units::Key& key : units.TakeIntruded()) {
