@@ -99,6 +99,7 @@ TEST_F(Explore, AccusesNoCorrectProgram) {
   EXPECT_TRUE(result.Bool("from_snapshot"));
   EXPECT_TRUE(result.Bool("repeatable"));
   EXPECT_FALSE(result.Bool("exhausted"));
+  Search(0, Guest("elimination", {"fresh_offers"}), {"--budget", "1s"});
   EXPECT_FALSE(space_.Exists("found.rec"));
 }
 
@@ -112,6 +113,7 @@ TEST_F(Explore, ExhaustsTheRightEndlessBarrierAndBreaksTheWrongOne) {
 
 TEST_F(Explore, EachRunHasFilesOfItsOwnAndTheSameInput) {
   space_.Write("precious", "data");
+  std::filesystem::create_directory(space_.Path("empty"));
   const Json result = Search(0, Orders("leaves_a_mess"), {"--budget", "2s"});
   EXPECT_TRUE(result.Bool("from_snapshot"));
   EXPECT_TRUE(result.Bool("repeatable"));

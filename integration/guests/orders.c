@@ -74,6 +74,8 @@ SCENARIO(leaves_a_mess) {
   PutByte(MUST(open("precious", O_WRONLY | O_APPEND)), '!');
   OK(mkdir("made", 0700));
   OK(rename("precious", "made/moved"));
+  OK(rmdir("empty"));
+  MUST(creat("empty", 0600));
   OK(close(STDIN_FILENO));
   OK(chdir("made"));
 }

@@ -95,6 +95,7 @@ bool Restore(const SavedPath& saved) {
     return error == 0 || error == -ENOENT;
   }
   if (S_ISDIR(status.st_mode)) {
+    Raw(SYS_unlink, name);  // The run may have left a file in its place.
     const long error = Raw(SYS_mkdir, name, S_IRWXU);
     if (error != 0 && error != -EEXIST) return false;
   } else {
