@@ -1,6 +1,7 @@
 // `samerun replay --gdb`, driven by stock gdb, and its server under bad input.
 #include "integration/harness/harness.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -206,6 +207,22 @@ TEST_F(Debug, ALaterSessionStartsFromTheCheckpointsOfAnEarlierOne) {
   const fs::path folder = space_.Path("rec.checkpoints");
   ASSERT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
   EXPECT_EQ(LinesStarting(Gdb(commands, late), "@"), LinesStarting(first, "@"));
+
+  // While the session that writes a file runs, others leave it alone.
+  {
+    const fs::path part = *fs::directory_iterator(folder);
+    const UniqueFd file(open(part.c_str(), O_RDWR | O_CLOEXEC));
+    struct flock whole {};
+    whole.l_type = F_WRLCK;
+    ASSERT_EQ(fcntl(file.get(), F_OFD_SETLK, &whole), 0);
+    Gdb({});
+    ASSERT_TRUE(fs::exists(part));
+  }
+  space_.Write("rec.checkpoints/stale.part", "");
+  Gdb({}, {"--no-checkpoint-files"});
+  EXPECT_TRUE(space_.Exists("rec.checkpoints/stale.part"));
+  Gdb({});
+  ASSERT_FALSE(space_.Exists("rec.checkpoints/stale.part"));
 
   // The session reads them, for it notices damage; and it does without them then.
   for (const fs::directory_entry& part : fs::directory_iterator(folder)) {

@@ -1,5 +1,6 @@
 #include "supervisor/gdb/checkpoint_files.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <xxhash.h>
@@ -34,6 +35,14 @@ std::string RecordingKey(const Machine& machine) {
   return fmt::format("{:016x}-", XXH3_64bits(text.data(), text.size()));
 }
 
+// A session keeps its file locked for as long as it runs.
+bool IsBeingWritten(const fs::path& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct flock whole {};
+  whole.l_type = F_RDLCK;
+  return fcntl(file.get(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+}
+
 }  // namespace
 
 CheckpointFiles::CheckpointFiles(Machine& machine, const std::string& recording)
@@ -44,11 +53,12 @@ CheckpointFiles::CheckpointFiles(Machine& machine, const std::string& recording)
       spacing_(std::max(kLeastSpacing, (machine.progress().duration -
                                         (machine.origin() ? machine.origin()->time : 0)) /
                                            kMostCheckpoints)) {
-  if (!OpenFolder()) return;
+  if (!FolderIsPrivate()) return;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
     const fs::path& path = entry.path();
     const std::string name = path.filename();
+    if (IsBeingWritten(path)) continue;
     if (name.starts_with(recording_key_ + history_key_)) Read(path);
     // It is of another build, or of a recording that had this name before.
     if (!name.starts_with(recording_key_) && name.ends_with(kExtension)) fs::remove(path, ignored);
@@ -62,7 +72,7 @@ CheckpointFiles::~CheckpointFiles() {
 }
 
 // Nobody else may read the guest's memory there, or choose what we load.
-bool CheckpointFiles::OpenFolder() const {
+bool CheckpointFiles::FolderIsPrivate() const {
   struct stat status {};
   return lstat(folder_.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
          status.st_uid == geteuid() && (status.st_mode & 077) == 0;
@@ -106,7 +116,7 @@ void CheckpointFiles::Write(StoredCheckpoint stored, const ModuleFiles& modules)
     if (mkdir(folder_.c_str(), 0700) == 0) {
       Say("checkpoints for later sessions go to " + Printable(folder_.string()));
     }
-    if (!OpenFolder()) throw std::runtime_error("the folder is not ours alone");
+    if (!FolderIsPrivate()) throw std::runtime_error("the folder is not ours alone");
     signal(SIGXFSZ, SIG_IGN);
     writer_.emplace(
         folder_ / fmt::format("{}{}{}{}", recording_key_, history_key_, stored.stretch, kExtension),

@@ -44,7 +44,7 @@ class CheckpointFiles {
 
  private:
   void Read(const std::filesystem::path& path);
-  bool OpenFolder() const;
+  bool FolderIsPrivate() const;
   void Write(StoredCheckpoint stored, const ModuleFiles& modules);
 
   Machine& machine_;
