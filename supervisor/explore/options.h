@@ -1,3 +1,4 @@
+// What the user asks of a search.
 #pragma once
 
 #include <chrono>

@@ -7,12 +7,9 @@
 #include <functional>
 #include <string>
 
-namespace samerun {
+#include "supervisor/explore/scratch.h"
 
-// Where the scratch folder, the one real place that a sandbox can write to, is seen inside.
-inline constexpr const char* kScratchInside = "/dev/.samerun/scratch";
-// The file in it that takes our own messages.
-inline constexpr const char* kLogName = "/log";
+namespace samerun {
 
 // A copy of this process in a session of its own, with /dev/null for input and output. It dies
 // with this object, or with its parent. If `body` throws, the message goes to the log and the

@@ -2,15 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -22,9 +19,6 @@ namespace samerun {
 namespace {
 
 constexpr std::int64_t kProgressInterval = 200 * kMillisecond;
-constexpr int kInputPatienceMs = 500;
-constexpr std::uint64_t kLargestInput = 1024 * kMiB;
-constexpr const char* kInputName = "/input";
 
 // Zeros that children share with us.
 template <typename T>
@@ -62,33 +56,6 @@ sigset_t AwaitedSignals() {
   return set;
 }
 
-std::string ReadWhole(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
-// Every run gets the same input, so it is read once, before the first.
-void CopyInput(int input, const std::string& path) {
-  std::ofstream copy(path);
-  struct stat status {};
-  if (fstat(input, &status) != 0 || S_ISCHR(status.st_mode)) return;
-  std::array<char, 1 << 16> bytes{};
-  for (std::uint64_t total = 0; total <= kLargestInput;) {
-    pollfd entry{input, POLLIN, 0};
-    if (poll(&entry, 1, kInputPatienceMs) == 0) {
-      Say(fmt::format("stdin has gone quiet, so every run gets its first {} bytes", total));
-      return;
-    }
-    const ssize_t size = read(input, bytes.data(), bytes.size());
-    if (size <= 0) return;
-    if (!copy.write(bytes.data(), size).flush()) break;
-    total += size;
-  }
-  throw UserError(Cause{"cannot keep stdin for every run: it is over 1 GiB, or the disk is full"},
-                  Remedy{"give the program a file to read"});
-}
-
 Run ToRun(const RunRecord& record, const std::vector<Site>& accesses) {
   Run run{record.ending,
           record.strategy,
@@ -118,6 +85,32 @@ void Prepare(Job& job, const Phase& phase, std::uint32_t index, std::int64_t max
   if (start.script != nullptr) kept.script.Assign(*start.script);
 }
 
+bool HasFound(const Job& job) { return job.searcher.done && job.searcher.found; }
+
+PhaseResult ResultOf(const Phase& phase, const Board& board) {
+  const std::span<const Job> jobs(board.jobs.data(), phase.jobs);
+  PhaseResult result;
+  const auto winner = std::ranges::find_if(jobs, HasFound);
+  const Searcher& first = (winner != jobs.end() ? *winner : jobs[0]).searcher;
+  if (first.found) result.kept = ToRun(first.kept, phase.start.accesses);
+  for (const auto* lead : {&first.richest, &first.novel}) {
+    if (lead->empty() || (lead == &first.novel && std::ranges::equal(*lead, first.richest)))
+      continue;
+    result.leads.push_back(
+        {.departures = {lead->begin(), lead->end()}, .accesses = phase.start.accesses});
+  }
+  result.survey.assign(first.survey.begin(), first.survey.end());
+  if (jobs[0].changes_kernel) result.calls.assign(jobs[0].calls.begin(), jobs[0].calls.end());
+  result.rewound = jobs[0].rewound;
+  result.forks = jobs[0].forks;
+  result.saw_giving_up =
+      std::ranges::any_of(jobs, [](const Job& job) { return job.searcher.saw_giving_up; });
+  result.exhausted = board.frontier.exhausted();
+  result.level = board.frontier.level();
+  result.states = board.frontier.states();
+  return result;
+}
+
 }  // namespace
 
 std::uint64_t EstimateDistinct(std::span<const std::uint8_t> ranks) {
@@ -125,25 +118,13 @@ std::uint64_t EstimateDistinct(std::span<const std::uint8_t> ranks) {
   const auto empty = static_cast<double>(std::ranges::count(ranks, 0));
   double sum = 0;
   for (const std::uint8_t rank : ranks) sum += std::ldexp(1, -rank);
-  const double raw = 0.7213 * size * size / sum;
+  constexpr double kBiasCorrection = 0.7213;
+  const double raw = kBiasCorrection * size * size / sum;
+  // While few have been seen, the share of empty places tells more.
   return std::llround(raw <= 2.5 * size && empty > 0 ? size * std::log(size / empty) : raw);
 }
 
-Workbench::Workbench(const ExploreOptions& options) : options_(options) {
-  const char* folder = std::getenv("TMPDIR");
-  scratch_ = std::filesystem::absolute(folder != nullptr && *folder != '\0' ? folder : "/tmp") /
-             "samerun-explore-XXXXXX";
-  if (mkdtemp(scratch_.data()) == nullptr) {
-    throw UserError(Cause{"cannot make a temporary folder: " + ErrnoText()},
-                    Remedy{"set TMPDIR to a folder that you can write to"});
-  }
-  try {
-    CopyInput(options.input, scratch_ + kInputName);
-  } catch (...) {
-    std::filesystem::remove_all(scratch_);
-    throw;
-  }
-  std::ofstream(scratch_ + kLogName).close();
+Workbench::Workbench(const ExploreOptions& options) : options_(options), scratch_(options.input) {
   signal(SIGCHLD, SIG_DFL);
   const sigset_t set = AwaitedSignals();
   sigprocmask(SIG_BLOCK, &set, &old_mask_);
@@ -155,8 +136,7 @@ Workbench::Workbench(const ExploreOptions& options) : options_(options) {
 }
 
 Workbench::~Workbench() {
-  std::error_code ignored;
-  std::filesystem::remove_all(scratch_, ignored);
+  scratch_.Remove();  // While no signal can end us.
   const sigset_t set = AwaitedSignals();
   for (const timespec now{}; sigtimedwait(&set, nullptr, &now) > 0;) {
   }
@@ -176,17 +156,6 @@ void Workbench::Pause() {
   if (!options_.on_progress || MonotonicNow() < next_progress_) return;
   next_progress_ = MonotonicNow() + kProgressInterval;
   options_.on_progress(progress());
-}
-
-void Workbench::ThrowFailure() const {
-  constexpr std::string_view kPrefix = "samerun: ";
-  std::istringstream log(ReadWhole(scratch_ + kLogName));
-  std::string last = "a process of the search died; check that the machine has free memory";
-  for (std::string line; std::getline(log, line);) last = line;
-  const std::size_t start = last.starts_with(kPrefix) ? kPrefix.size() : 0;
-  const std::size_t split = std::min(last.find("; "), last.size());
-  throw UserError(Cause{last.substr(start, split - start)},
-                  Remedy{split < last.size() ? last.substr(split + 2) : "report this"});
 }
 
 LiveOptions Workbench::OptionsFor(const Run& run) const {
@@ -210,7 +179,7 @@ std::unique_ptr<Child> Workbench::Start(LiveOptions live, SearchSession::Purpose
                                         int board_fd, bool real_time) {
   purpose.limits.memory = options_.memory_mib * kMiB;
   purpose.has_client = !options_.client.empty();
-  std::filesystem::resize_file(scratch_ + kLogName, 0);
+  scratch_.Empty(kLogName);
   live.prepare = [&](World& world) {
     if (!real_time) world.control.virtual_clock = clock_;
     world.control.searching = purpose.board != nullptr;
@@ -221,12 +190,12 @@ std::unique_ptr<Child> Workbench::Start(LiveOptions live, SearchSession::Purpose
     OpenLog(kScratchInside);
     return std::make_unique<SearchSession>(supervisor, live, program, purpose);
   };
-  return std::make_unique<Child>(scratch_, purpose.limits.memory, [&] {
+  return std::make_unique<Child>(scratch_.path(), purpose.limits.memory, [&] {
     const rlimit no_core{};
     setrlimit(RLIMIT_CORE, &no_core);
     Fork(kScratchInside, [&] {
       // By its name in the layered view, the guest could only change a copy.
-      dup2(UniqueFd(open((scratch_ + kInputName).c_str(), O_RDONLY | O_CLOEXEC)).get(), 0);
+      dup2(UniqueFd(open((scratch_.path() + kInputName).c_str(), O_RDONLY | O_CLOEXEC)).get(), 0);
       Launch(live);
     });
     if (purpose.has_client) return RunClient(options_.client, live.recording, purpose.notes);
@@ -242,7 +211,7 @@ PhaseResult Workbench::Perform(const Phase& phase) {
   board->frontier.Start(phase.frontier);
   for (std::uint32_t i = 0; i < phase.jobs; ++i)
     Prepare(jobs[i], phase, i, options_.max_delay.count());
-  if (phase.narrates) std::ofstream(scratch_ + kStoryName).close();
+  if (phase.narrates) scratch_.Empty(kStoryName);
   const std::uint64_t runs_before = runs_;
   const auto count = [&] {
     runs_ = runs_before;
@@ -251,7 +220,6 @@ PhaseResult Workbench::Perform(const Phase& phase) {
       std::ranges::transform(orders_, job.searcher.orders, orders_.begin(), std::ranges::max);
     }
   };
-  const auto has_found = [](const Job& job) { return job.searcher.done && job.searcher.found; };
   std::vector<std::unique_ptr<Child>> launches(phase.jobs);
   std::vector<std::uint64_t> runs_at_launch(phase.jobs);
   for (; !interrupted() && MonotonicNow() < phase.deadline; count(), Pause()) {
@@ -259,7 +227,7 @@ PhaseResult Workbench::Perform(const Phase& phase) {
       if (launches[i] != nullptr && !launches[i]->Ended()) continue;
       const Searcher& searcher = jobs[i].searcher;
       const bool fruitless = !searcher.done && searcher.runs == runs_at_launch[i];
-      if (launches[i] != nullptr && (fruitless || searcher.running)) ThrowFailure();
+      if (launches[i] != nullptr && (fruitless || searcher.running)) scratch_.ThrowLogged();
       launches[i] = nullptr;
       LaunchNotes& note = notes->at(i);
       loops_.insert(note.loops.begin(), note.loops.end());
@@ -270,7 +238,7 @@ PhaseResult Workbench::Perform(const Phase& phase) {
       live.frozen = true;
       launches[i] = Start(live, {&*board, i, note, {.time = phase.run_time}}, board.fd(), false);
     }
-    const auto winner = std::ranges::find_if(jobs, has_found);
+    const auto winner = std::ranges::find_if(jobs, HasFound);
     if (winner != jobs.end() ? launches[winner - jobs.begin()] == nullptr
                              : std::ranges::all_of(launches, std::logical_not{})) {
       break;
@@ -278,26 +246,8 @@ PhaseResult Workbench::Perform(const Phase& phase) {
   }
   launches.clear();
   count();
-  PhaseResult result;
-  const auto winner = std::ranges::find_if(jobs, has_found);
-  const Searcher& first = (winner != jobs.end() ? *winner : jobs[0]).searcher;
-  if (first.found) result.kept = ToRun(first.kept, phase.start.accesses);
-  for (const auto* lead : {&first.richest, &first.novel}) {
-    if (lead->empty() || (lead == &first.novel && std::ranges::equal(*lead, first.richest)))
-      continue;
-    result.leads.push_back(
-        {.departures = {lead->begin(), lead->end()}, .accesses = phase.start.accesses});
-  }
-  result.survey.assign(first.survey.begin(), first.survey.end());
-  if (jobs[0].changes_kernel) result.calls.assign(jobs[0].calls.begin(), jobs[0].calls.end());
-  result.rewound = jobs[0].rewound;
-  result.forks = jobs[0].forks;
-  result.saw_giving_up =
-      std::ranges::any_of(jobs, [](const Job& job) { return job.searcher.saw_giving_up; });
+  PhaseResult result = ResultOf(phase, *board);
   result.skipped = notes->front().skipped;
-  result.exhausted = board->frontier.exhausted();
-  result.level = board->frontier.level();
-  result.states = board->frontier.states();
   return result;
 }
 
@@ -317,10 +267,10 @@ std::optional<Taken> Workbench::RecordUntil(std::uint32_t jobs, std::int64_t dea
       if (slot && interrupts_ > (slot->take.needed ? 1 : 0)) return std::nullopt;
       if (slot && !slot->launch->Ended()) continue;
       if (slot) {
-        if (!slot->notes->has_ending) ThrowFailure();
+        if (!slot->notes->has_ending) scratch_.ThrowLogged();
         const LaunchNotes& notes = *slot->notes;
         Taken taken{
-            notes.ending, scratch_ + name, std::move(slot->take), notes.client_started,
+            notes.ending, scratch_.path() + name, std::move(slot->take), notes.client_started,
             notes.client_ended && notes.ending.Matches({Ending::kExit, notes.client_status})};
         if (taken.take.chaos_seed) {
           ++runs_;
@@ -355,20 +305,20 @@ std::optional<Taken> Workbench::Record(const Take& take) {
 
 std::optional<std::string> Workbench::Compute(std::int64_t deadline,
                                               const std::function<std::string()>& body) {
-  const std::string path = scratch_ + "/computed";
-  Child child(scratch_, [&] {
+  constexpr const char* kName = "/computed";
+  Child child(scratch_.path(), [&] {
     const std::string result = body();
-    CheckCall(std::ofstream(path) << result << std::flush ? 0 : -1, "write");
+    CheckCall(std::ofstream(scratch_.path() + kName) << result << std::flush ? 0 : -1, "write");
   });
   for (; !child.Ended(); Pause()) {
     if (interrupted() || MonotonicNow() >= deadline) return std::nullopt;
   }
-  return child.failed() ? std::nullopt : std::optional(ReadWhole(path));
+  return child.failed() ? std::nullopt : std::optional(scratch_.Read(kName));
 }
 
 std::vector<std::string> Workbench::Story() const {
   std::vector<std::string> lines;
-  std::ifstream story(scratch_ + kStoryName);
+  std::istringstream story(scratch_.Read(kStoryName));
   for (std::string line; std::getline(story, line);) lines.push_back(line);
   return lines;
 }
