@@ -59,20 +59,21 @@ class Cursor {
 
  private:
   std::uint64_t Number(int format) {
+    enum { kAbsolute, kLeb128, kU16, kU32, kU64, kS16 = 0xa, kS32, kS64 };
     switch (format) {
-      case 0x0:
-      case 0x4:
-      case 0xc:
+      case kAbsolute:
+      case kU64:
+      case kS64:
         return Read<std::uint64_t>();
-      case 0x1:
+      case kLeb128:
         return Leb128();
-      case 0x2:
+      case kU16:
         return Read<std::uint16_t>();
-      case 0x3:
+      case kU32:
         return Read<std::uint32_t>();
-      case 0xa:
+      case kS16:
         return Read<std::int16_t>();
-      case 0xb:
+      case kS32:
         return Read<std::int32_t>();
       default:
         ok_ = false;

@@ -1,13 +1,13 @@
 #include "enforce/patch/module.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <mutex>
-#include <string_view>
 
 #include "enforce/patch/elf_image.h"
 #include "enforce/patch/frame_table.h"
@@ -20,12 +20,8 @@ namespace samerun {
 namespace {
 
 std::string Hex(std::span<const std::byte> bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
-  for (const std::byte byte : bytes) {
-    text += kDigits[std::to_integer<int>(byte) >> 4];
-    text += kDigits[std::to_integer<int>(byte) & 15];
-  }
+  for (const std::byte byte : bytes) text += fmt::format("{:02x}", std::to_integer<int>(byte));
   return text;
 }
 

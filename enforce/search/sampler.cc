@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "enforce/search/commuting.h"
+
 namespace samerun {
 namespace {
 
@@ -30,12 +32,7 @@ std::uint64_t DrawSharedLocation(Random& random, std::span<const SeenStep> steps
 }  // namespace
 
 SeenStep SeenStepOf(const Candidate& step) {
-  using enum Operation;
-  const Operation operation = step.operation;
-  // The order of a lock's releases follows from that of its acquisitions.
-  const bool follows = operation == kMutexUnlock || operation == kRwUnlock ||
-                       operation == kSpinUnlock || operation == kCreate || operation == kJoin;
-  return {step.id, step.key, follows ? 0 : step.location, step.only_reads};
+  return {step.id, step.key, Commutes(step.operation) ? 0 : step.location, step.only_reads};
 }
 
 void Sampler::Plan(Strategy strategy, std::uint64_t seed, const Knowledge& knowledge) {

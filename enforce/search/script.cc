@@ -96,14 +96,15 @@ void Script::Simplify(Random& random) {
   // A stretch of any length, short ones as often as long ones.
   const std::uint32_t count = 3 + random.Below(2U << random.Below(std::bit_width(size())));
   const std::uint32_t start = at - std::min(at, count / 2);
+  // An edit with several cases is drawn more often.
   switch (random.Below(18)) {
-    case 0:
+    case 0:  // The default rule does the rest.
       return Erase(at, size());
     case 1:
       return Erase(at, 1 + random.Below(size() - at));
-    case 2:
+    case 2:  // The thread runs only when the default rule picks it.
       return turns_.EraseIf([thread](const Turn& other) { return other.thread == thread; });
-    case 3:
+    case 3:  // The turn is not preempted.
       turn.to_block = true;
       turn.early = turn.early && random.OneIn(2);
       return;
@@ -125,7 +126,7 @@ void Script::Simplify(Random& random) {
     case 12:
       return Skip(at);
     case 13:
-    case 14:
+    case 14:  // No turn of the stretch is preempted.
       for (std::uint32_t i = start; i < std::min(start + count, size()); ++i)
         turns_[i].to_block = true;
       return;

@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "enforce/search/commuting.h"
+
 namespace samerun {
 namespace {
 
@@ -17,14 +19,6 @@ constexpr std::uint32_t kMostPreemptions = Script::kMaxTurns / 4;
 void Copy(std::span<const Departure> from, FixedVector<Departure, kMaxDepartures>& to) {
   to.Truncate(from.size());
   std::ranges::copy(from, to.begin());
-}
-
-// No other thread can tell whether it ran just before such a step or just after, unless it makes a
-// call that may give up.
-bool Commutes(Operation operation) {
-  using enum Operation;
-  return operation == kMutexUnlock || operation == kRwUnlock || operation == kSpinUnlock ||
-         operation == kCreate || operation == kJoin;
 }
 
 }  // namespace

@@ -17,8 +17,6 @@ namespace {
 
 using Descriptors = std::array<int, kOwnFdCount>;
 
-constexpr std::uint64_t kAddressSpaceEnd = 0x7fff'ffff'f000;
-
 void Require(bool done, const std::string& what) {
   if (done) return;
   throw UserError(Cause{"cannot restore " + what + " from the recording's snapshot"},
@@ -99,7 +97,7 @@ void ReplaceStub(Tracee& stub, const Descriptors& stub_fds, const FlightOrigin& 
                  const RecordingReader& recording, Supervisor& supervisor, Session& session) {
   World& world = supervisor.world();
   InjectCall(stub, SYS_munmap, {0, kAgentBase});
-  InjectCall(stub, SYS_munmap, {kAgentEnd, kAddressSpaceEnd - kAgentEnd});
+  InjectCall(stub, SYS_munmap, {kAgentEnd, kUserSpaceEnd - kAgentEnd});
   std::vector<pid_t> pids;
   pids.reserve(origin.processes.size());
   while (pids.size() < origin.processes.size()) pids.push_back(ForkStopped(stub, {})->pid());

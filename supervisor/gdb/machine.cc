@@ -116,7 +116,7 @@ void Machine::Prepare(const Goal& goal) {
       if (trap.is_hardware() && has_traps) AddOnce(wanted, trap);
     }
     if (armed_[pid] == wanted) continue;
-    WhileStopped(*tracee, [&, &process = *tracee] { ArmDebugRegisters(process, wanted); });
+    WhileStopped(*tracee, held_, [&, &process = *tracee] { ArmDebugRegisters(process, wanted); });
     armed_[pid] = std::move(wanted);
   }
 }
@@ -143,13 +143,6 @@ void Machine::PlantProbes(const Goal& goal) {
   Tracee* const target = supervisor().TraceeIn(slot);
   if (target != nullptr && target != held_) PlantOnly(*target, probes_);
   if (target == held_ || hop_is_probe_) PlantOnly(*held_, probes_);
-}
-
-void Machine::WhileStopped(Tracee& tracee, const std::function<void()>& action) {
-  const bool asleep = &tracee != held_;
-  if (asleep && !Halt(tracee)) throw std::runtime_error("a process of the replay was killed");
-  action();
-  if (asleep) tracee.Resume();
 }
 
 void Machine::Hold(Tracee& tracee) {
@@ -296,7 +289,7 @@ std::vector<const Thread*> Machine::Threads() const {
 
 ThreadRegisters Machine::RegistersOf(const Thread& thread) {
   std::optional<ThreadRegisters> registers;
-  WhileStopped(focus(), [&] {
+  WhileStopped(focus(), held_, [&] {
     registers.emplace(focus(), state().threads.SlotOf(thread), start().setup.vector_state,
                       thread.id == running() && !ending_ ? std::optional(pc_) : std::nullopt);
   });
@@ -305,7 +298,7 @@ ThreadRegisters Machine::RegistersOf(const Thread& thread) {
 
 siginfo_t Machine::LastSignal() {
   siginfo_t info{};
-  WhileStopped(focus(),
+  WhileStopped(focus(), held_,
                [&] { info = focus().Load(Registers(focus()).lane()).value_or(Lane{}).fault.info; });
   const int signal = ending_ ? ending_->signal : shared().first_signal;
   if (signal != info.si_signo) info = {};

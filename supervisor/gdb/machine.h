@@ -131,7 +131,6 @@ class Machine final : public ReplaySession {
   bool CanSave();
   void Prepare(const Goal& goal);
   void PlantProbes(const Goal& goal);
-  void WhileStopped(Tracee& tracee, const std::function<void()>& action);
   void Hold(Tracee& tracee);
   void Resume();
   void Settle(bool moved);

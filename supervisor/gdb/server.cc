@@ -14,7 +14,6 @@ namespace {
 // One debug register and one probe stay free for finding a position again.
 constexpr std::size_t kMostHardwareTraps = kDebugRegisters - 1;
 constexpr std::size_t kMostTraps = 4000;
-constexpr std::uint64_t kUserSpaceEnd = 0x7fff'ffff'f000;
 
 enum TrapType : std::uint64_t { kSoftware, kHardware, kWrite, kRead, kAccess };
 

@@ -33,12 +33,21 @@ std::vector<Advice> AdviceOf(const Tracee& tracee) {
 
 }  // namespace
 
+bool IsInterruptStop(int status) { return status >> 8 == (PTRACE_EVENT_STOP << 8 | SIGTRAP); }
+
 bool Halt(Tracee& tracee) {
   ptrace(PTRACE_INTERRUPT, tracee.pid(), 0, 0);
   const int status = tracee.AwaitStop();
-  if (status >> 8 == (PTRACE_EVENT_STOP << 8 | SIGTRAP)) return true;
+  if (IsInterruptStop(status)) return true;
   tracee.pending_status = status;
   return false;
+}
+
+void WhileStopped(Tracee& tracee, const Tracee* stopped, const std::function<void()>& action) {
+  const bool asleep = &tracee != stopped;
+  if (asleep && !Halt(tracee)) throw std::runtime_error("a process of the replay was killed");
+  action();
+  if (asleep) tracee.Resume();
 }
 
 std::unique_ptr<Tracee> ForkStopped(const Tracee& tracee, const ForkOptions& options) {

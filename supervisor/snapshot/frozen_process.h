@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "supervisor/snapshot/x86_64/injection.h"
 #include "supervisor/trace/tracee.h"
 
 namespace samerun {
+
+// Whether a status from wait() is the stop that PTRACE_INTERRUPT asks for.
+bool IsInterruptStop(int status);
 
 struct ForkOptions {
   // For clone(). In a replay nobody waits for children. A live guest would see the fork with
@@ -21,6 +25,10 @@ struct ForkOptions {
 // Stops a lane that is asleep, or on its way there, for InjectCall. False if anything else stopped
 // it first: that is then in `pending_status`.
 bool Halt(Tracee& tracee);
+
+// Runs `action` with a process of a replay stopped. Unless it is `stopped`, it is asleep, and goes
+// back to sleep afterwards.
+void WhileStopped(Tracee& tracee, const Tracee* stopped, const std::function<void()>& action);
 
 // Forks a stopped tracee. The copy is traced and stopped, has the same registers and slot, and its
 // own patcher. Shared mappings stay shared. Throws UserError if the kernel refuses.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <stdexcept>
 
 namespace samerun {
 
@@ -22,12 +21,10 @@ bool Snapshot::IsPossible(const Supervisor& supervisor) {
 std::vector<FrozenProcess> FreezeReplay(Supervisor& supervisor) {
   std::vector<FrozenProcess> processes;
   // A lane without the turn changes nothing that is shared, wherever it is on its way to sleep.
-  for (const auto& [pid, tracee] : supervisor.tracees()) {
-    const bool asleep = tracee.get() != supervisor.Holder();
-    if (asleep && !Halt(*tracee)) throw std::runtime_error("a process of the replay was killed");
-    processes.emplace_back(*tracee,
-                           ForkOptions{.advised = supervisor.world().control.fork_advised});
-    if (asleep) tracee->Resume();
+  const ForkOptions options{.advised = supervisor.world().control.fork_advised};
+  for (const auto& entry : supervisor.tracees()) {
+    Tracee& tracee = *entry.second;
+    WhileStopped(tracee, supervisor.Holder(), [&] { processes.emplace_back(tracee, options); });
   }
   return processes;
 }

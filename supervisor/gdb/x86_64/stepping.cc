@@ -8,13 +8,17 @@
 #include <bit>
 
 #include "schedstore/support/error.h"
+#include "supervisor/snapshot/frozen_process.h"
 #include "supervisor/trace/x86_64/registers.h"
 
 namespace samerun {
 namespace {
 
 constexpr std::uint64_t kResumeFlag = 0x10000;
-constexpr int kInterrupted = PTRACE_EVENT_STOP << 8 | SIGTRAP;
+constexpr std::size_t kStatusRegister = 6;
+constexpr std::size_t kControlRegister = 7;
+constexpr std::uint8_t kInt3 = 0xcc;
+constexpr std::uint8_t kPushFlags = 0x9c;
 
 using Code = std::array<std::uint8_t, 4>;
 
@@ -43,7 +47,7 @@ Code CodeAt(const Tracee& tracee, std::uint64_t address) {
 // The CPU steps such an instruction a pass at a time, so this runs to a trap behind it.
 bool RunTo(Tracee& tracee, TraceePtr<std::uint8_t> end, unsigned* fired) {
   const std::uint8_t original = tracee.Load(end).value_or(0);
-  tracee.Store(end, std::uint8_t{0xcc});
+  tracee.Store(end, kInt3);
   int status = 0;
   siginfo_t info{};
   do {
@@ -51,7 +55,7 @@ bool RunTo(Tracee& tracee, TraceePtr<std::uint8_t> end, unsigned* fired) {
     status = tracee.AwaitStop();
     ptrace(PTRACE_GETSIGINFO, tracee.pid(), 0, &info);
     if (fired != nullptr && info.si_code == TRAP_HWBKPT) *fired |= FiredDebugRegisters(tracee);
-  } while (status >> 8 == kInterrupted || (status >> 8 == SIGTRAP && info.si_code == TRAP_HWBKPT));
+  } while (IsInterruptStop(status) || (status >> 8 == SIGTRAP && info.si_code == TRAP_HWBKPT));
   tracee.Store(end, original);
   if (status >> 8 != SIGTRAP) {
     tracee.pending_status = status;
@@ -84,7 +88,7 @@ void ArmDebugRegisters(const Tracee& tracee, std::span<const Trigger> triggers) 
     }
   };
   std::uint64_t control = 0;
-  set(7, control);
+  set(kControlRegister, control);
   for (std::size_t i = 0; i < std::min(triggers.size(), kDebugRegisters); ++i) {
     // The kernel checks a new address against the old length, so start from the largest alignment.
     set(i, triggers[i].address & ~7UL);
@@ -95,14 +99,14 @@ void ArmDebugRegisters(const Tracee& tracee, std::span<const Trigger> triggers) 
                                                                         : 0;
     control |= 1UL << 2 * i | (length << 2 | access) << (16 + 4 * i);
   }
-  set(7, control);
+  set(kControlRegister, control);
   for (std::size_t i = 0; i < std::min(triggers.size(), kDebugRegisters); ++i) {
     if (triggers[i].address % 8 != 0) set(i, triggers[i].address);
   }
 }
 
 unsigned FiredDebugRegisters(const Tracee& tracee) {
-  return ptrace(PTRACE_PEEKUSER, tracee.pid(), DebugRegister(6), 0) & 0xf;
+  return ptrace(PTRACE_PEEKUSER, tracee.pid(), DebugRegister(kStatusRegister), 0) & 0xf;
 }
 
 bool StepInstruction(Tracee& tracee, unsigned* fired) {
@@ -114,11 +118,11 @@ bool StepInstruction(Tracee& tracee, unsigned* fired) {
     return RunTo(tracee, {registers.pc() + length}, fired);
   }
   while (!tracee.Step()) {
-    if (*tracee.pending_status >> 8 != kInterrupted) return false;
+    if (!IsInterruptStop(*tracee.pending_status)) return false;
     tracee.pending_status.reset();
   }
   if (fired != nullptr) *fired |= FiredDebugRegisters(tracee);
-  if (code[0] == 0x9c) {  // pushf has shown the guest the trap flag.
+  if (code[0] == kPushFlags) {  // It has shown the guest the trap flag.
     const TraceePtr<std::uint8_t> flags{registers.stack_pointer() - 7};
     tracee.Store(flags, static_cast<std::uint8_t>(tracee.Load(flags).value_or(0) & ~1));
   }

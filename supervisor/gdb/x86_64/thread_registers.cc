@@ -1,15 +1,14 @@
 #include "supervisor/gdb/x86_64/thread_registers.h"
 
 #include <cpuid.h>
-#include <elf.h>
 #include <fmt/core.h>
-#include <sys/ptrace.h>
-#include <sys/uio.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "supervisor/gdb/x86_64/stepping.h"
+#include "supervisor/snapshot/x86_64/vector_area.h"
 #include "supervisor/trace/x86_64/registers.h"
 
 namespace samerun {
@@ -17,8 +16,6 @@ namespace {
 
 // The general registers as ptrace has them, and then an XSAVE area.
 constexpr std::size_t kVectorsAt = sizeof(user_regs_struct);
-constexpr std::size_t kLargestArea = 16384;
-constexpr std::size_t kComponentsAt = 512;
 
 struct Field {
   std::string_view feature;
@@ -127,12 +124,12 @@ std::uint8_t NarrowTags(std::uint16_t tags) {
   return used;
 }
 
-// Returns the size of the XSAVE area.
+// With room for every field, and the general registers left as zeros. Returns the area's own size.
 std::size_t ReadVectors(const Tracee& tracee, std::vector<char>& state) {
-  state.resize(kVectorsAt + kLargestArea);
-  iovec area{&state[kVectorsAt], kLargestArea};
-  ptrace(PTRACE_GETREGSET, tracee.pid(), NT_X86_XSTATE, &area);
-  return area.iov_len;
+  const std::vector<char> area = ReadVectorArea(tracee);
+  state.resize(kVectorsAt + kLargestVectorArea);
+  std::ranges::copy(area, &state[kVectorsAt]);
+  return area.size();
 }
 
 }  // namespace
@@ -213,8 +210,7 @@ void ThreadRegisters::Apply(const Tracee& tracee) const {
     if (field.name == "ftag") state[field.source] = static_cast<char>(NarrowTags(Word("ftag")));
   }
   state[kVectorsAt + kComponentsAt] |= static_cast<char>(vector_state_);
-  iovec area{&state[kVectorsAt], size};
-  ptrace(PTRACE_SETREGSET, tracee.pid(), NT_X86_XSTATE, &area);
+  WriteVectorArea(tracee, {&state[kVectorsAt], size});
   Registers registers(tracee);
   const std::uint64_t lane = registers.lane().address;
   std::memcpy(&registers.raw(), state.data(), kVectorsAt);

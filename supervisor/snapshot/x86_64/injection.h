@@ -5,11 +5,12 @@
 #include <csignal>
 #include <cstdint>
 #include <functional>
-#include <optional>
 
 #include "supervisor/trace/tracee.h"
 
 namespace samerun {
+
+inline constexpr std::uint64_t kUserSpaceEnd = 0x7fff'ffff'f000;
 
 // Takes a signal that stopped the tracee on the way. The tracee never gets it.
 using SignalSink = std::function<void(const siginfo_t&)>;
