@@ -14,11 +14,14 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <charconv>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <functional>
 
 #include "schedstore/support/error.h"
+#include "schedstore/support/printable.h"
 #include "supervisor/gdb/program.h"
 #include "supervisor/gdb/server.h"
 
@@ -61,6 +64,41 @@ bool IsReadable(int fd) {
   return poll(&file, 1, 0) > 0;
 }
 
+bool IsNamed(Machine& machine, const std::string& name) {
+  const Thread& thread = machine.state().threads[machine.state().current_slot];
+  const std::filesystem::path path = Program(machine.holder()).path();
+  return name == path || name == path.filename() ||
+         name == std::string(thread.name.data(), strnlen(thread.name.data(), thread.name.size()));
+}
+
+void FindProcess(Machine& machine, const std::string& process) {
+  int pid = 0;
+  const char* const end = process.data() + process.size();
+  if (std::from_chars(process.data(), end, pid).ptr != end) pid = 0;
+  const State& state = machine.state();
+  while (pid != 0 ? state.processes[machine.holder().slot()].pid != pid
+                  : !IsNamed(machine, process)) {
+    machine.Run({.stretch = {.pid = pid}});
+    if (machine.ending()) {
+      throw UserError(Cause{"the recording has no process " + Printable(process)},
+                      Remedy{"give a pid as it was when recording, or the name of a program"});
+    }
+  }
+}
+
+// Runs to the start of the process with this pid or program name, or else of the first.
+void ChooseProcess(Machine& machine, const std::string& process) {
+  machine.Start();
+  if (!process.empty()) FindProcess(machine, process);
+  // A snapshot starts in whichever process held the turn.
+  const Report& failure = machine.progress().report;
+  const auto failed = std::ranges::find(failure.threads, failure.thread, &ThreadReport::id);
+  if (process.empty() && machine.origin() && failed != failure.threads.end()) {
+    FindProcess(machine, std::to_string(failed->pid));
+  }
+  machine.Focus();
+}
+
 void GoToStart(Machine& machine, Timeline& timeline, std::optional<std::uint64_t> window) {
   if (window) {
     while (timeline.GoToWindow(*window).kind == Event::kExec) {
@@ -73,7 +111,7 @@ void GoToStart(Machine& machine, Timeline& timeline, std::optional<std::uint64_t
   // At the program's own entry, gdb finds its libraries loaded.
   if (machine.pc() != Program(machine.focus()).interpreter_entry()) return;
   const std::uint64_t entry = Program(machine.focus()).entry();
-  const Event event = timeline.Continue({Machine::BreakpointAt(machine.focus(), entry)});
+  const Event event = timeline.Continue({BreakpointAt(machine.focus(), entry)});
   if (event.kind == Event::kEnding) timeline.GoToBeginning();
 }
 
@@ -98,7 +136,8 @@ void RunServer(const DebugOptions& options, const std::function<UniqueFd(int qui
     Machine machine({.recording = options.recording, .show_progress = false});
     machine.SetPoll(
         [&quit]() -> bool { return IsReadable(quit.get()) ? throw Disconnected() : false; });
-    Timeline timeline(machine, options.process, options.forget ? "" : options.recording);
+    ChooseProcess(machine, options.process);
+    Timeline timeline(machine, options.forget ? "" : options.recording);
     GoToStart(machine, timeline, options.window);
     MentionCrashElsewhere(machine);
     Connection connection(connect(quit.get()), quit.get());

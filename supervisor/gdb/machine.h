@@ -3,45 +3,18 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "supervisor/flight/capture.h"
-#include "supervisor/gdb/position.h"
+#include "supervisor/gdb/goal.h"
+#include "supervisor/gdb/tripwires.h"
 #include "supervisor/gdb/x86_64/thread_registers.h"
 #include "supervisor/replay/replay_session.h"
 
 namespace samerun {
-
-// When a run stops: at the first of these.
-struct Goal {
-  StretchStops stretch{};
-  std::optional<Hop> hop{};        // Within the present stretch.
-  std::vector<Trigger> traps{};    // In the debugged process.
-  bool local = false;              // The traps are in the process that runs now instead.
-  bool logs = false;               // Sites among the traps do not stop it, but are logged.
-  std::int64_t patience = kNever;  // After so many nanoseconds, any position with a name will do.
-  bool interruptible = false;
-};
-
-// A trap that fired: a breakpoint at its instruction, a watchpoint at the position after it.
-struct Sighting {
-  Position position;
-  Trigger trigger;
-  ThreadId thread = ThreadId::kNone;  // For a watchpoint.
-};
-
-struct Stop {
-  std::uint64_t progress = 0;        // Along the goal's hop.
-  bool on_hop = false;               // Its trigger fired at this very position.
-  std::optional<Sighting> logged{};  // The last, apart from a breakpoint at this very position.
-  std::optional<Sighting> access{};
-  int signal = 0;     // Its handler starts here. While diverted: a fault.
-  bool lost = false;  // An interrupt stopped it where there is no name for. Restore a snapshot.
-};
 
 // Why the debugged process can go no further.
 struct ReplayEnding {
@@ -90,7 +63,6 @@ class Machine final : public ReplaySession {
   siginfo_t LastSignal();
   // Whether one of the goal's traps is a breakpoint at this position.
   std::optional<Trigger> BreakpointHere(const Goal& goal);
-  static Trigger BreakpointAt(const Tracee& tracee, std::uint64_t address);
 
   struct Saved {
     Snapshot snapshot;
@@ -121,23 +93,14 @@ class Machine final : public ReplaySession {
   std::int64_t OnTick() override;
 
  private:
-  struct Access {
-    Trigger trigger;
-    ThreadId thread;
-    std::uint64_t stretch;  // kNoLimit for one by the agent.
-  };
-
   Debugger& shared() const { return world().control.debugger; }
   bool CanSave();
   void Prepare(const Goal& goal);
-  void PlantProbes(const Goal& goal);
   void Hold(Tracee& tracee);
   void Resume();
   void Settle(bool moved);
-  void NoteFired(const Tracee& tracee, unsigned fired, bool by_agent);
   std::optional<ReplayEnding> EndingAt(Tracee& tracee, Request request, std::uint64_t argument);
   Stop Conclude(const Goal& goal, bool stepped);
-  std::optional<Hop> HopToHere(const Goal& goal);
   void Poll();
 
   std::function<bool()> poll_;
@@ -150,14 +113,10 @@ class Machine final : public ReplaySession {
   bool diverted_ = false;
   std::uint64_t furthest_ = 0;  // The latest stretch that has begun.
   std::int64_t interrupted_at_ = kNever;
-  std::map<pid_t, std::vector<Trigger>> armed_;
+  Tripwires tripwires_{supervisor()};
 
   // Of the present run.
-  std::vector<Trigger> probes_;  // In the order of the agent's.
-  std::vector<Access> accesses_;
-  std::uint64_t executed_in_ = kNoLimit;  // The stretch in which a kExecute trigger fired.
   std::int64_t deadline_ = kNever;
-  bool hop_is_probe_ = false;
   bool interruptible_ = false;
   bool lost_ = false;
   int fault_ = 0;

@@ -101,7 +101,7 @@ std::string GdbServer::ChangeTraps(PacketReader& packet, bool insert) {
       (type <= kHardware && !machine_.focus().Load(TraceePtr<char>{address}))) {
     return "E01";
   }
-  traps_[key] = type <= kHardware ? Traps{Machine::BreakpointAt(machine_.focus(), address)}
+  traps_[key] = type <= kHardware ? Traps{BreakpointAt(machine_.focus(), address)}
                                   : WatchPieces(type == kWrite ? Trigger::kWrite : Trigger::kAccess,
                                                 address, size);
   const Traps all = traps();
@@ -204,8 +204,7 @@ std::string GdbServer::Resume(const Order& order) {
 Event GdbServer::Advance(const Order& order) {
   const Traps all = traps();
   if (order.backwards) {
-    return order.stepping ? timeline_.ReverseStep(*order.stepping, all)
-                          : timeline_.ReverseContinue(all);
+    return order.stepping ? reverser_.Step(*order.stepping, all) : reverser_.Continue(all);
   }
   if (!order.stepping) return timeline_.Continue(all, reported_signals_);
   for (;;) {

@@ -9,7 +9,7 @@
 
 #include "supervisor/gdb/inspection.h"
 #include "supervisor/gdb/packets.h"
-#include "supervisor/gdb/timeline.h"
+#include "supervisor/gdb/reverser.h"
 
 namespace samerun {
 
@@ -44,6 +44,7 @@ class GdbServer {
   Machine& machine_;
   Timeline& timeline_;
   Connection& connection_;
+  Reverser reverser_{machine_, timeline_};
   Inspection inspection_;
   std::map<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>, Traps> traps_;  // As gdb asked.
   SignalSet reported_signals_ = ~SignalSet{0};

@@ -1,86 +1,21 @@
 #include "supervisor/gdb/timeline.h"
 
-#include <fmt/core.h>
-
-#include <charconv>
-#include <climits>
-#include <cstring>
-#include <filesystem>
+#include <algorithm>
 
 #include "schedstore/support/error.h"
-#include "schedstore/support/printable.h"
-#include "supervisor/gdb/program.h"
 
 namespace samerun {
 namespace {
 
-// A place that is likely to be wanted again is kept if it took this long to reach.
-constexpr std::int64_t kWorthKeeping = 3 * kMillisecond;
 // One step back is mostly followed by more, so a long way has a checkpoint this near its end.
 constexpr std::uint64_t kRunUpStretches = 2048;
 constexpr std::uint64_t kRunUpHits = 128;
 constexpr std::uint64_t kStepBackRoom = 64;  // Stretches.
-// After so many ptrace stops, a search splits its interval and looks at the later part first.
-constexpr int kStopsPerScan = 64;
-constexpr int kFirstSteps = 128;
-
-bool IsNamed(Machine& machine, const std::string& name) {
-  const Thread& thread = machine.state().threads[machine.state().current_slot];
-  const std::filesystem::path path = Program(machine.holder()).path();
-  return name == path || name == path.filename() ||
-         name == std::string(thread.name.data(), strnlen(thread.name.data(), thread.name.size()));
-}
-
-void FindProcess(Machine& machine, const std::string& process) {
-  int pid = 0;
-  const char* const end = process.data() + process.size();
-  if (std::from_chars(process.data(), end, pid).ptr != end) pid = 0;
-  const State& state = machine.state();
-  while (pid != 0 ? state.processes[machine.holder().slot()].pid != pid
-                  : !IsNamed(machine, process)) {
-    machine.Run({.stretch = {.pid = pid}});
-    if (machine.ending()) {
-      throw UserError(Cause{"the recording has no process " + Printable(process)},
-                      Remedy{"give a pid as it was when recording, or the name of a program"});
-    }
-  }
-}
-
-std::optional<Trigger> LastTrigger(const Position& position) {
-  return position.path.empty() ? std::nullopt : std::optional(position.path.back().trigger);
-}
-
-// Where `trigger` next fires after `from`; with none, where the stretch ends.
-Position Next(const Position& from, const std::optional<Trigger>& trigger) {
-  return trigger ? from.With({*trigger, 1}) : Position{from.stretch + 1};
-}
-
-// A position between two, if their names give one. The interval is busy in the stretch `busy`.
-std::optional<Position> Between(const Position& from, const Position& to, std::uint64_t busy) {
-  const std::uint64_t last = to.path.empty() ? to.stretch - 1 : to.stretch;
-  if (busy < last) return Position{last - (last - busy) / 2};
-  if (from.stretch < last) return Position{last};
-  const std::vector<Hop> hops = HopsBetween(from, to);
-  if (hops.size() == 1 && hops[0].count > 1) return to.Less(hops[0].count / 2);
-  if (hops.size() <= 1) return std::nullopt;
-  Position middle = from;
-  for (std::size_t i = 0; i < hops.size() / 2; ++i) middle.Append(hops[i]);
-  return middle;
-}
 
 }  // namespace
 
-Timeline::Timeline(Machine& machine, const std::string& process, std::string keep_beside)
+Timeline::Timeline(Machine& machine, std::string keep_beside)
     : machine_(machine), keep_beside_(std::move(keep_beside)) {
-  machine_.Start();
-  if (!process.empty()) FindProcess(machine_, process);
-  // A snapshot starts in whichever process held the turn.
-  const Report& failure = machine_.progress().report;
-  const auto failed = std::ranges::find(failure.threads, failure.thread, &ThreadReport::id);
-  if (process.empty() && machine_.origin() && failed != failure.threads.end()) {
-    FindProcess(machine_, std::to_string(failed->pid));
-  }
-  machine_.Focus();
   BeginHistory();
 }
 
@@ -127,6 +62,13 @@ void Timeline::Recall(std::uint64_t from, std::uint64_t StoredCheckpoint::*field
   }
 }
 
+std::optional<Position> Timeline::CheckpointBefore(const Position& to) {
+  const Checkpoint* start = checkpoints_.Before(to, true);
+  if (start == nullptr) return std::nullopt;
+  Recall(start->position().stretch, &StoredCheckpoint::stretch, to.stretch);
+  return checkpoints_.Before(to, true)->position();
+}
+
 Event Timeline::Forward(Goal goal, bool step) {
   goal.interruptible = true;
   for (;; step = false) {
@@ -156,7 +98,7 @@ Event Timeline::Forward(Goal goal, bool step) {
 
 // The thread is in a long stretch. Runs there again for as long, counting the instruction it is at.
 void Timeline::NameInterruption(const Position& from, std::int64_t duration) {
-  const Trigger trigger = Machine::BreakpointAt(machine_.holder(), machine_.pc());
+  const Trigger trigger = BreakpointAt(machine_.holder(), machine_.pc());
   const std::uint64_t stretch = here().stretch;
   machine_.Divert();
   Seek(stretch == from.stretch ? from : Position{stretch});
@@ -185,12 +127,12 @@ Event Timeline::GoToWindow(std::uint64_t window) {
 void Timeline::PrepareStepBack() {
   const Position position = here();
   const std::uint64_t parked = machine_.StretchAfter(machine_.running());
-  if (!position.path.empty() || parked <= checkpoints_.first().position().stretch + kStepBackRoom) {
+  if (!position.path.empty() || parked <= beginning().stretch + kStepBackRoom) {
     return;
   }
-  Keep(kWorthKeeping);
+  Keep();
   Seek({parked - kStepBackRoom});
-  Keep(kWorthKeeping);
+  Keep();
   Seek(position);
 }
 
@@ -206,7 +148,7 @@ Event Timeline::ArriveAtWindow(std::uint64_t window) {
 
 void Timeline::Divert() {
   if (machine_.diverted()) return;
-  Keep(kWorthKeeping);
+  Keep();
   diverted_at_ = here();
   machine_.Divert();
 }
@@ -215,7 +157,6 @@ void Timeline::Rejoin() {
   if (machine_.diverted()) Seek(diverted_at_);
 }
 
-// Ends in a later stretch if `to` is the start of one that has no instructions.
 void Timeline::Seek(Position to) {
   Recall(checkpoints_.Before(to)->position().stretch, &StoredCheckpoint::stretch, to.stretch);
   const Checkpoint& start = *checkpoints_.Before(to);
@@ -226,12 +167,11 @@ void Timeline::Seek(Position to) {
   if (const auto hops = HopsBetween(here(), to);
       !hops.empty() && hops.back().count > 2 * kRunUpHits) {
     Follow(to.Less(kRunUpHits));
-    Keep(kWorthKeeping);
+    Keep();
   }
   Follow(to);
 }
 
-// Runs on to `to`, unless `visit` gives up on the way.
 bool Timeline::Follow(const Position& to, Goal goal, const Visitor& visit) {
   const auto check = [](bool on_the_way) {
     if (!on_the_way) throw std::runtime_error("the replay went another way when it was run again");
@@ -263,135 +203,6 @@ bool Timeline::Follow(const Position& to, Goal goal, const Visitor& visit) {
     }
   }
   return true;
-}
-
-// Runs on to `to`, and notes the last of the goal's traps on the way.
-Timeline::Scanned Timeline::Scan(const Position& to, const Goal& goal, int budget) {
-  std::optional<Sighting> last;
-  const auto note_breakpoint = [&] {
-    const std::optional<Trigger> trigger = machine_.BreakpointHere(goal);
-    if (trigger) last = {here(), *trigger};
-    if (trigger && trigger->is_hardware()) --budget;
-  };
-  if (here() != to) note_breakpoint();
-  const bool complete = Follow(to, goal, [&](const Stop& stop, bool arrived) {
-    if (stop.logged) last = stop.logged;
-    if (stop.access) {
-      last = stop.access;
-      --budget;
-    }
-    if (!arrived) note_breakpoint();
-    return arrived || budget > 0;
-  });
-  return {last, complete};
-}
-
-std::optional<Sighting> Timeline::Search(const Position& from, const Position& to,
-                                         const Goal& goal) {
-  Seek(from);
-  if (const Scanned scanned = Scan(to, goal, kStopsPerScan); scanned.complete) return scanned.last;
-  std::optional<Position> middle = Between(from, to, here().stretch);
-  Position end = to;
-  if (!middle) {
-    middle = Approach(LastTrigger(to), kFirstSteps).position;
-    end = Next(*middle, LastTrigger(to));
-  }
-  Seek(*middle);
-  Keep(kWorthKeeping);
-  const std::optional<Sighting> later = Search(*middle, end, goal);
-  return later ? later : Search(from, *middle, goal);
-}
-
-// The last trap before here, from the stretch `since` on. Leaves the machine anywhere before here.
-std::optional<Sighting> Timeline::FindLast(const Traps& traps, std::uint64_t since) {
-  for (Position to = here(); !traps.empty() && to.stretch >= since;) {
-    const Checkpoint* start = checkpoints_.Before(to, true);
-    if (start == nullptr) break;
-    Recall(start->position().stretch, &StoredCheckpoint::stretch, to.stretch);
-    const Position from = checkpoints_.Before(to, true)->position();
-    if (auto sighting = Search(from, to, {.traps = traps, .logs = true})) {
-      return sighting->position.stretch >= since ? sighting : std::nullopt;
-    }
-    if (machine_.interrupted()) {
-      Seek(from);
-      break;
-    }
-    to = from;
-  }
-  return std::nullopt;
-}
-
-// Finds a position from here on that is nearer to Next(here(), trigger). If a few steps do not get
-// there, the thread is probably in a loop, so this takes the last pass of the instruction it is at.
-Timeline::Nearer Timeline::Approach(const std::optional<Trigger>& trigger, int steps) {
-  Goal goal;
-  if (trigger) goal.hop = {*trigger, 1};
-  const auto cheap_to_count = [this] {
-    return machine_.holder().patcher().CanJump(machine_.holder(), machine_.pc());
-  };
-  for (int step = 0; step < steps || (step < steps + kFirstSteps && !cheap_to_count()); ++step) {
-    Position before = here();
-    if (Move(goal, true).on_hop || here().stretch != before.stretch) return {before, true};
-  }
-  Keep(kWorthKeeping);
-  const Goal counting{.traps = {Machine::BreakpointAt(machine_.holder(), machine_.pc())},
-                      .local = true,
-                      .logs = true};
-  return {Scan(Next(here(), trigger), counting, INT_MAX).last.value().position, false};
-}
-
-// One instruction before `to`, which is not the beginning.
-Position Timeline::Preceding(const Position& to) {
-  const std::optional<Trigger> trigger = LastTrigger(to);
-  if (trigger && trigger->kind == Trigger::kStep) return to.Less(1);
-  if (trigger) {
-    Seek(to.Less(1));
-  } else {
-    std::uint64_t stretch = to.stretch;
-    do {
-      Seek({--stretch});
-    } while (here().stretch >= to.stretch);
-  }
-  for (int steps = kFirstSteps;; steps += steps / 2) {
-    Keep(kWorthKeeping);
-    const auto [position, adjacent] = Approach(trigger, steps);
-    if (adjacent) return position;
-    Seek(position);
-  }
-}
-
-// Going backwards, a watchpoint stops before the access.
-Event Timeline::Land(const Sighting& sighting) {
-  Seek(sighting.trigger.is_code() ? sighting.position : Preceding(sighting.position));
-  return {Event::kTrap, sighting.thread, sighting.trigger};
-}
-
-Event Timeline::ReverseContinue(const Traps& traps) {
-  if (const auto sighting = FindLast(traps, 0)) return Land(*sighting);
-  if (machine_.interrupted()) return {Event::kInterrupt};
-  GoToBeginning();
-  return {Event::kBeginning};
-}
-
-Event Timeline::ReverseStep(ThreadId thread, Traps traps) {
-  std::erase_if(traps, std::mem_fn(&Trigger::is_code));
-  do {
-    Position after = here();
-    if (after.path.empty() || machine_.running() != thread) {
-      after = {machine_.StretchAfter(thread)};
-      if (after.stretch <= checkpoints_.first().position().stretch) {
-        return {Event::kBeginning, thread};
-      }
-      if (const auto sighting = FindLast(traps, after.stretch)) return Land(*sighting);
-      if (machine_.interrupted()) return {Event::kInterrupt};
-    }
-    Seek(Preceding(after));
-  } while (machine_.running() != thread);
-  if (traps.empty()) return {Event::kArrived};
-  const Position position = here();
-  const std::optional<Sighting> access = Move({.traps = traps}, true).access;
-  Seek(position);
-  return access ? Event{Event::kTrap, thread, access->trigger} : Event{Event::kArrived};
 }
 
 }  // namespace samerun
