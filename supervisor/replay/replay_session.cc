@@ -2,11 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sched.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -16,8 +12,8 @@
 #include "schedstore/support/printable.h"
 #include "supervisor/flight/carried_agent.h"
 #include "supervisor/flight/restore.h"
-#include "supervisor/report/syscall_name.h"
-#include "supervisor/trace/filter.h"
+#include "supervisor/replay/confinement.h"
+#include "supervisor/replay/divergence.h"
 #include "supervisor/trace/memory_hash.h"
 #include "supervisor/trace/x86_64/registers.h"
 
@@ -41,49 +37,6 @@ void CheckCpu(const RecordingStart& start) {
   }
 }
 
-std::string DescribeEntry(std::uint64_t tag) {
-  constexpr std::array kEntries{"a preemption",
-                                "a forced stop",
-                                "a reading of a clock",
-                                "a new window",
-                                "signals and deaths",
-                                "an instruction's result",
-                                "a fault",
-                                "an exec",
-                                "a mapped file",
-                                "a finished call",
-                                "a hash of memory",
-                                "an answer from the kernel",
-                                "an exit"};
-  constexpr auto kFirstSyscall = static_cast<std::uint64_t>(Tag::kFirstSyscall);
-  if (tag >= kFirstSyscall) return SyscallName(static_cast<int>(tag - kFirstSyscall));
-  return tag < kEntries.size() ? kEntries[tag] : "an unknown entry";
-}
-
-std::string DescribeDivergence(const RequestArguments& arguments) {
-  const std::uint64_t expected = arguments[1];
-  const std::uint64_t seen = arguments[2];
-  const auto hashes = [&](const char* what) {
-    return fmt::format("expected {} with hash {:#x}, but saw {:#x}", what, expected, seen);
-  };
-  switch (static_cast<Divergence>(arguments[0])) {
-    case Divergence::kTag:
-      return fmt::format("expected {}, but saw {}", DescribeEntry(expected), DescribeEntry(seen));
-    case Divergence::kOutput:
-      return hashes("output");
-    case Divergence::kMemory:
-      return hashes("memory") +
-             " (a process outside the guest may have written to memory that it shared)";
-    case Divergence::kAddress:
-      return fmt::format("expected memory at {:#x}, but saw the kernel answer {}", expected,
-                         static_cast<long>(seen));
-    case Divergence::kPosition:
-      return fmt::format("expected a preemption at point {}, but saw point {}", expected, seen);
-    default:
-      return hashes("a sequence of points");
-  }
-}
-
 void WriteAt(int fd, std::uint64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t written =
@@ -92,41 +45,6 @@ void WriteAt(int fd, std::uint64_t offset, std::span<const std::byte> bytes) {
     bytes = bytes.subspan(written);
     offset += written;
   }
-}
-
-// In the new process: leaves it with no way out, and execs the stub.
-[[noreturn]] void ConfineAndExec(const Setup& setup, const std::array<int, kOwnFdCount>& sources,
-                                 bool show_output) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-  const int highest = std::ranges::max(setup.own_fds);
-  std::array<int, kOwnFdCount> moved{};
-  for (int i = 0; i < kOwnFdCount; ++i)
-    moved[i] = CheckCall(fcntl(sources[i], F_DUPFD, highest + 1), "fcntl");
-  for (int i = 0; i < kOwnFdCount; ++i) CheckCall(dup2(moved[i], setup.own_fds[i]), "dup2");
-  MapGate(setup.own_fds[kImageFd]);
-  const Filter confinement = ConfinementFilter();
-  const Filter gate = GateFilter();
-  // Where the system allows it, root's capabilities and the network go too.
-  unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWIPC);
-  const rlimit no_core{};
-  setrlimit(RLIMIT_CORE, &no_core);
-  signal(SIGCHLD, SIG_IGN);  // Nobody waits for a replayed child.
-  signal(SIGPIPE, SIG_IGN);
-  for (int fd = 0; fd <= highest; ++fd) {
-    const bool is_stream = fd == STDOUT_FILENO || fd == STDERR_FILENO;
-    if (std::ranges::count(setup.own_fds, fd) == 0 && !(is_stream && show_output)) close(fd);
-  }
-  close_range(highest + 1, ~0U, 0);
-  const std::array<const char*, 2> arguments{"samerun", nullptr};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && InstallFilter(confinement) &&
-      InstallFilter(gate)) {
-    GateCall(SYS_execveat, reinterpret_cast<void*>(static_cast<long>(setup.own_fds[kStubFd])), "",
-             arguments.data(), nullptr, AT_EMPTY_PATH);
-  }
-  for (;;) GateCall(SYS_exit_group, nullptr);
 }
 
 }  // namespace
