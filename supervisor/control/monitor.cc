@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "schedstore/book_codec.h"
+#include "schedstore/support/error.h"
 #include "supervisor/control/channel.h"
 #include "supervisor/control/live_guards.h"
 #include "supervisor/control/rights.h"

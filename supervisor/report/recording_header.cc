@@ -1,57 +1,47 @@
 #include "supervisor/report/recording_header.h"
 
+#include "schedstore/support/fields.h"
+
 namespace samerun {
 namespace {
 
-void PutStrings(ByteWriter& out, const std::vector<std::string>& strings) {
-  out.Varint(strings.size());
-  for (const std::string& text : strings) out.String(text);
+// Each layout is given once, for a FieldWriter and a FieldReader.
+void StartFields(auto& fields, RecordingStart& start) {
+  Setup& setup = start.setup;
+  fields(start.command, start.cpu_features, start.time, start.frozen, start.approved_only);
+  fields(setup.pid, setup.uid, setup.ignored_signals, setup.signal_mask);
+  for (auto& word : setup.open_descriptors) fields(word);
+  for (auto& fd : setup.own_fds) fields(fd);
+  fields(setup.window_size, setup.window_timeout, setup.portable, setup.vector_state);
+  fields(setup.chaos, setup.chaos_strategy, setup.chaos_seed);
 }
 
-std::vector<std::string> TakeStrings(ByteReader& in) {
-  std::vector<std::string> strings;
-  for (std::size_t count = in.Count(); count > 0; --count) strings.push_back(in.String());
-  return strings;
-}
-
-// Lists the numbers once, for writing and for reading.
-template <typename Start, typename Visit>
-void ForEachNumber(Start& start, Visit visit) {
-  auto& setup = start.setup;
-  visit(start.time);
-  visit(start.frozen);
-  visit(start.approved_only);
-  visit(setup.pid);
-  visit(setup.uid);
-  visit(setup.ignored_signals);
-  visit(setup.signal_mask);
-  for (auto& word : setup.open_descriptors) visit(word);
-  for (auto& fd : setup.own_fds) visit(fd);
-  visit(setup.window_size);
-  visit(setup.window_timeout);
-  visit(setup.portable);
-  visit(setup.vector_state);
-  visit(setup.chaos);
-  visit(setup.chaos_strategy);
-  visit(setup.chaos_seed);
+void ReportFields(auto& fields, Report& report) {
+  fields(report.kind, report.summary, report.thread);
+  fields.List(report.threads, [&fields](ThreadReport& thread) {
+    fields(thread.id, thread.pid, thread.name, thread.activity);
+    fields.List(thread.stack, [&fields](StackFrame& frame) {
+      fields(frame.pc, frame.module, frame.offset, frame.function, frame.file, frame.line);
+    });
+  });
 }
 
 }  // namespace
 
 std::string Encode(const RecordingStart& start) {
-  ByteWriter out;
-  PutStrings(out, start.command);
-  PutStrings(out, start.cpu_features);
-  ForEachNumber(start, [&out](auto number) { out.Varint(static_cast<std::uint64_t>(number)); });
+  FieldWriter out;
+  RecordingStart copy = start;
+  StartFields(out, copy);
   return out.Take();
 }
 
 std::string Encode(const RecordingProgress& progress) {
-  ByteWriter out;
+  FieldWriter out;
   out.Varint(progress.duration);
   out.Varint(progress.status ? *progress.status + 1 : 0);
   out.String(progress.cut);
-  Encode(progress.report, out);
+  Report report = progress.report;
+  ReportFields(out, report);
   for (const auto& [name, field] : kStatsFields) out.Varint(progress.stats.*field);
   return out.Take();
 }
@@ -70,12 +60,10 @@ std::string ReadValue(const RecordingReader& recording, const char* key) {
 
 RecordingStart ReadStart(const RecordingReader& recording) {
   const std::string bytes = ReadValue(recording, kStartKey);
-  ByteReader in(bytes, "the start of the recording");
+  FieldReader in(bytes, "the start of the recording");
   RecordingStart start;
-  start.command = TakeStrings(in);
+  StartFields(in, start);
   if (start.command.empty()) in.Fail("it has no command");
-  start.cpu_features = TakeStrings(in);
-  ForEachNumber(start, [&in]<typename T>(T& number) { number = static_cast<T>(in.Varint()); });
   for (const int fd : start.setup.own_fds) {
     if (fd <= STDERR_FILENO || fd >= static_cast<int>(kMaxDescriptors))
       in.Fail("a descriptor is out of range");
@@ -85,12 +73,12 @@ RecordingStart ReadStart(const RecordingReader& recording) {
 
 RecordingProgress ReadProgress(const RecordingReader& recording) {
   const std::string bytes = ReadValue(recording, kProgressKey);
-  ByteReader in(bytes, "the summary of the recording");
+  FieldReader in(bytes, "the summary of the recording");
   RecordingProgress progress;
   progress.duration = static_cast<std::int64_t>(in.Varint<std::uint64_t>(INT64_MAX));
   if (const unsigned status = in.Varint<unsigned>(1 << 16)) progress.status = status - 1;
   progress.cut = in.String();
-  progress.report = DecodeReport(in);
+  ReportFields(in, progress.report);
   for (const auto& [name, field] : kStatsFields)
     progress.stats.*field = in.empty() ? 0 : in.Varint();
   return progress;

@@ -62,10 +62,9 @@ std::vector<ThreadReport> ReportThreads(const Supervisor& supervisor) {
   for (const Thread& thread : state.threads.touched()) {
     const Tracee* tracee = supervisor.TraceeIn(thread.process_slot);
     if (thread.id == ThreadId::kNone || tracee == nullptr) continue;
-    threads.push_back(
-        {thread.id, state.processes[thread.process_slot].pid,
-         std::string(thread.name.data(), strnlen(thread.name.data(), thread.name.size())),
-         ActivityOf(supervisor, thread), StackOf(*tracee, state.threads.SlotOf(thread), names)});
+    threads.push_back({thread.id, state.processes[thread.process_slot].pid, ThreadName(thread.name),
+                       ActivityOf(supervisor, thread),
+                       StackOf(*tracee, state.threads.SlotOf(thread), names)});
   }
   std::ranges::sort(threads, {}, &ThreadReport::id);
   return threads;
@@ -138,6 +137,10 @@ std::string DescribeWait(Wait wait, Operation operation) {
     default:
       return "waits for input or output";
   }
+}
+
+std::string ThreadName(const decltype(Thread::name)& name) {
+  return {name.data(), strnlen(name.data(), name.size())};
 }
 
 bool IsCrash(int signal) {
@@ -214,42 +217,6 @@ std::string FormatReport(const Report& report) {
   std::string text = Printable(report.summary);
   for (const auto& [ids, body] : groups) text += fmt::format("\n  thread {} {}", ids, body);
   return text;
-}
-
-void Encode(const Report& report, ByteWriter& out) {
-  out.String(report.kind);
-  out.String(report.summary);
-  out.Varint(Number(report.thread));
-  out.Varint(report.threads.size());
-  for (const ThreadReport& thread : report.threads) {
-    out.Varint(Number(thread.id));
-    out.Varint(static_cast<unsigned>(thread.pid));
-    out.String(thread.name);
-    out.String(thread.activity);
-    out.Varint(thread.stack.size());
-    for (const StackFrame& frame : thread.stack) {
-      out.Varint(frame.pc);
-      out.String(frame.module);
-      out.Varint(frame.offset);
-      out.String(frame.function);
-      out.String(frame.file);
-      out.Varint(static_cast<unsigned>(frame.line));
-    }
-  }
-}
-
-Report DecodeReport(ByteReader& in) {
-  const auto integer = [&in] { return static_cast<int>(in.Varint<unsigned>()); };
-  Report report{in.String(), in.String(), ThreadId{in.Varint<unsigned>()}, {}};
-  for (std::size_t threads = in.Count(kMaxThreads); threads > 0; --threads) {
-    ThreadReport thread{ThreadId{in.Varint<unsigned>()}, integer(), in.String(), in.String(), {}};
-    for (std::size_t frames = in.Count(); frames > 0; --frames) {
-      thread.stack.push_back(
-          {in.Varint(), in.String(), in.Varint(), in.String(), in.String(), integer()});
-    }
-    report.threads.push_back(std::move(thread));
-  }
-  return report;
 }
 
 }  // namespace samerun

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "schedstore/support/bytes.h"
+#include "schedstore/support/error.h"
 #include "supervisor/stacks/symbolizer.h"
 #include "supervisor/trace/supervisor.h"
 
@@ -35,6 +35,8 @@ Report ReportSignal(const Supervisor& supervisor, int signal);
 Report ReportStuck(const Supervisor& supervisor);
 // As "waits for the disk". `operation` is the thread's last.
 std::string DescribeWait(Wait wait, Operation operation);
+// The name need not end in a zero, since the guest can write to it.
+std::string ThreadName(const decltype(Thread::name)& name);
 // Whether dying of this signal is a crash.
 bool IsCrash(int signal);
 std::string SignalName(int signal);
@@ -42,8 +44,5 @@ std::string SignalName(int signal);
 // Lines of text. Threads with the same stack are listed together.
 std::string FormatReport(const Report& report);
 std::string FormatStack(const std::vector<StackFrame>& stack);
-
-void Encode(const Report& report, ByteWriter& out);
-Report DecodeReport(ByteReader& in);
 
 }  // namespace samerun

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <tuple>
 
 #include "supervisor/replay/replay_session.h"
@@ -17,10 +16,6 @@ constexpr std::size_t kMostPauses = 100'000;  // Past it, locks are not told apa
 bool TakesLock(Operation operation) {
   return operation == Operation::kMutexLock || operation == Operation::kReadLock ||
          operation == Operation::kWriteLock;
-}
-
-std::string NameIn(const std::array<char, 16>& name) {
-  return {name.data(), strnlen(name.data(), name.size())};
 }
 
 // Where a stack's return addresses lie, as far as they are near its top.
@@ -120,7 +115,8 @@ class TimelineSession final : public ReplaySession {
     const State& state = world().state;
     for (const Thread& thread : state.threads.touched()) {
       if (thread.id == ThreadId::kNone) continue;
-      timeline_.rows[thread.id] = {NameIn(thread.name), state.processes[thread.process_slot].pid};
+      timeline_.rows[thread.id] = {ThreadName(thread.name),
+                                   state.processes[thread.process_slot].pid};
       by_tid_[thread.tid] = thread.id;
     }
   }
@@ -145,7 +141,7 @@ class TimelineSession final : public ReplaySession {
   void EndRun(const Switch& entry) {
     if (running_ == ThreadId::kNone) return;
     ThreadHistory::Row& row = timeline_.rows[running_];
-    if (row.name.empty()) row.name = NameIn(entry.name);
+    if (row.name.empty()) row.name = ThreadName(entry.name);
     const auto holder = by_tid_.find(entry.owner);
     const std::uint64_t last = timeline_.runs.empty() ? timeline_.start : timeline_.runs.back().end;
     timeline_.runs.push_back({std::max(entry.point, last), running_, PauseOf(entry),
