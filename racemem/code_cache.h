@@ -17,13 +17,12 @@
 
 namespace samerun {
 
+// An instruction that reads the same address again, with no synchronization or switch of threads
+// between, is reported once.
 struct ProbeOptions {
   // Null to report every access. Otherwise a copy of it is in Observation::shared_pages.
   const std::vector<bool>* shared_pages = nullptr;
   bool calls = false;  // Report calls and returns too.
-  // Otherwise an instruction that reads the same address again, with no synchronization or switch
-  // of threads between, is reported once.
-  bool every_read = false;
   // In order, the windows from which on accesses are not reported, and then again are.
   std::vector<std::uint64_t> sample_edges{};
 };

@@ -6,14 +6,20 @@
 #include <optional>
 
 #include "enforce/patch/module.h"
+#include "enforce/patch/site_request.h"
 #include "racemem/trace_format.h"
 
 namespace samerun {
+
+inline SiteRequest HookSite(std::uint64_t address, Hook hook, std::uint64_t detail = 0) {
+  return {address, SiteKind::kProbe, static_cast<std::uint32_t>(hook), {detail}};
+}
 
 class Library {
  public:
   explicit Library(const Module& module);
 
+  const std::map<std::uint64_t, Hook>& hooks() const { return hooks_; }  // By offset.
   std::optional<Hook> HookAt(std::uint64_t offset) const;
   // False for the C library's own code, which reads past the ends of strings and has locks of its
   // own. In a static executable only the string functions can be told from the rest.

@@ -28,11 +28,13 @@ void MapCache() {
       Failed(Raw(SYS_mprotect, kTraceEnd, kPageSize, PROT_NONE))) {
     Fail("there is no room for probes; raise the limit on address space with ulimit -v");
   }
+  Raw(SYS_madvise, kCacheCode, kCacheSize, MADV_HUGEPAGE);  // The copy is many times as large.
   std::ranges::fill(notes::Cache().buckets, kCacheMiss);
   cache_slot = ThisLane().process_slot;
 }
 
-// In a window that is no sample, the probes find that no page is shared.
+// In a window that is no sample, threads leave the code cache as soon as they can. Until then its
+// probes find that no page is shared.
 void FollowSamples() {
   const std::uint64_t answer = Ask(Request::kObserve, ObserverRequest::kSample);
   next_sample_change = answer / 2;
@@ -44,13 +46,40 @@ void FollowSamples() {
       start - kWorldAddress);
 }
 
-// A thread never keeps an address in the code cache, since its code may be replaced meanwhile.
-void ResumeInCache(Frame& frame) {
+void BeforeResume() {
   notes::OnResume();
   if (state.admissions >= next_sample_change) FollowSamples();
-  const bool at_site = InCache(frame.resume);
-  notes::Cache().target = at_site ? PastSite(frame.site->address, frame.site->kind) : frame.resume;
+}
+
+// A thread never keeps an address in the code cache, since its code may be replaced meanwhile.
+void EnterCache(Frame& frame, std::uint64_t target) {
+  notes::Cache().target = target;
   frame.resume = kCacheEntry;
+}
+
+// A thread that came from the guest's own code goes back there if the window is no sample.
+void ResumeFrom(const SiteDescriptor& site, bool from_cache, Frame& frame) {
+  BeforeResume();
+  if (frame.resume != site.resume || site.kind >= kFaultDetour) {
+    EnterCache(frame, frame.resume);
+  } else if (from_cache || !skipping) {
+    EnterCache(frame, ReplacesInstruction(site.kind) ? site.address + site.length
+                                                     : PastSite(site.address, site.kind));
+  }
+}
+
+// Between samples, locks and allocations must still be noted, and only the code cache sees a call
+// return. So a thread enters it for each such call, and leaves it by that call's `ret`.
+void OnProbeSite(Frame& frame) {
+  const SiteDescriptor& site = *frame.site;
+  frame.pc = site.address;
+  frame.resume = site.resume;
+  notes::OnHook(frame);
+  if (!InCache(site.resume)) {
+    EnterCache(frame, PastSite(site.address, SiteKind::kProbe));
+  } else if (skipping && site.tag == Word(Hook::kReturn) && notes::Cache().awaited == 0) {
+    frame.resume = kReturnInstruction;
+  }
 }
 
 // For a thread that entered the agent before the snapshot from which this replay starts.
@@ -66,11 +95,7 @@ void Join(Frame& frame, const SiteDescriptor& site) {
                     {shared.start, shared.end - shared.start, shared.object, shared.offset});
     }
   }
-  if (frame.resume == site.resume && site.kind < kFaultDetour) {
-    frame.resume = ReplacesInstruction(site.kind) ? site.address + site.length
-                                                  : PastSite(site.address, site.kind);
-  }
-  ResumeInCache(frame);
+  ResumeFrom(site, false, frame);
 }
 
 }  // namespace
@@ -83,19 +108,16 @@ void ObserveSite(Frame& frame, void (*serve)(Frame&)) {
     return;
   }
   const SiteDescriptor& site = *frame.site;
-  if (site.kind == SiteKind::kProbe) {
-    frame.pc = site.address;
-    frame.resume = site.resume;
-    return notes::OnHook(frame);
-  }
-  // The sites of an instruction that faults have fired already.
-  if (site.kind == kFaultDetour && ThisLane().fault.info.si_signo != SIGTRAP) {
-    ThisLane().detour.resume = PastSite(site.resume, SiteKind::kProbe);
+  if (site.kind == SiteKind::kProbe) return OnProbeSite(frame);
+  if (site.kind == kFaultDetour) {
+    // The sites of an instruction that faults have fired already. A breakpoint is reported after.
+    const bool after = ThisLane().fault.info.si_signo == SIGTRAP;
+    ThisLane().detour.resume = after ? site.address : PastSite(site.address, SiteKind::kProbe);
   }
   const std::uint64_t stack_pointer = frame.stack_pointer();
   serve(frame);
   if (frame.stack_pointer() != stack_pointer) notes::OnSignalHandler();
-  ResumeInCache(frame);
+  ResumeFrom(site, InCache(Word(&site)), frame);
 }
 
 long ObserveSyscall(const Call& call, long (*serve)(const Call&)) {
@@ -120,7 +142,8 @@ void ObserveStart(Frame& frame) {
   }
   notes::OnResume();
   if (new_cache) Ask(Request::kObserve, ObserverRequest::kNewCache);
-  ResumeInCache(frame);
+  BeforeResume();
+  EnterCache(frame, frame.pc);
 }
 
 void ObserveSwitch() {

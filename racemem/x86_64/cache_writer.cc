@@ -153,8 +153,7 @@ std::size_t CacheWriter::SkipIfRepeated(std::uint64_t instruction) {
 }
 
 void CacheWriter::Probe(const Decoded& decoded, const ZydisDecodedOperandMem& operand,
-                        std::uint64_t next, const AccessProbe& probe, std::uint64_t lane,
-                        bool skip_repeats) {
+                        std::uint64_t next, const AccessProbe& probe, std::uint64_t lane) {
   WithData(kStore, kRcx, kSavedRcx);
   std::size_t skip = 0;
   if (lane != 0 && __builtin_cpu_supports("bmi2")) {
@@ -171,7 +170,9 @@ void CacheWriter::Probe(const Decoded& decoded, const ZydisDecodedOperandMem& op
   WithData(kStore, kRax, kSavedRax);
   std::size_t repeated = 0;
   // With a thread pointer to add, the code would be too long to skip.
-  if (skip_repeats && operand.segment != ZYDIS_REGISTER_FS) repeated = SkipIfRepeated(next);
+  if (probe.kind == AccessProbe::kRead && operand.segment != ZYDIS_REGISTER_FS) {
+    repeated = SkipIfRepeated(next);
+  }
   if (probe.atomic()) {
     WithData(kLoad, kRax, kEpoch);
     Emit({kRexW, kLea, 0x80});  // lea rax, [rax + disp32]
@@ -196,7 +197,7 @@ void CacheWriter::AwaitedReturn(std::uint64_t address) {
   Emit({kRexW, kLea, 0x0c, 0x0c, kJumpIfRcxIsZero, kShortJumpSize});  // lea rcx, [rsp + rcx]
   const std::size_t skip = SkipFromHere(kShortJump);
   WithData(kLoad, kRcx, kSavedRcx);
-  Site({address, SiteKind::kProbe, static_cast<std::uint32_t>(Hook::kReturn)}, {});
+  Site(HookSite(address, Hook::kReturn), {});
   WithData(kStore, kRcx, kSavedRcx);
   SkipToHere(skip);
   WithData(kLoad, kRcx, kSavedRcx);

@@ -37,10 +37,10 @@ class CacheWriter {
   // Enters the agent as the site's trampoline would.
   void Site(const SiteRequest& request, std::span<const std::byte> bytes);
   // Appends the operand's address to the trace. If `lane` is not zero, then only if its page is
-  // shared; it is what GS points at. If `skip_repeats`, then not again within an epoch. At the
+  // shared; it is what GS points at. A read is not appended again within an epoch. At the
   // first store to the trace, rax is the cursor and rcx the address.
   void Probe(const Decoded& decoded, const ZydisDecodedOperandMem& operand, std::uint64_t next,
-             const AccessProbe& probe, std::uint64_t lane, bool skip_repeats);
+             const AccessProbe& probe, std::uint64_t lane);
   // Fires Hook::kReturn if the stack pointer is the awaited one.
   void AwaitedReturn(std::uint64_t address);
   // Code with the instruction's effect. Returns the register that it has borrowed while it may

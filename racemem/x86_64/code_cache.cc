@@ -150,8 +150,7 @@ class CodeCache::Batch {
     const MappedModule* mapping = guest.patcher.ModuleAt(address);
     const Library* library = mapping ? &guest.probes.LibraryOf(mapping->module) : nullptr;
     const auto hook = library ? library->HookAt(address - mapping->bias) : std::nullopt;
-    if (hook && stage == 0) AddHook(address, *hook);
-    if (AddSites(guest, fetched, stage)) {
+    if (AddSites(guest, fetched, hook, stage)) {
       wanted_.push_back({instruction.end(), true});
       return false;
     }
@@ -172,14 +171,15 @@ class CodeCache::Batch {
     return instruction.flow <= Flow::kSyscall;
   }
 
-  void AddHook(std::uint64_t address, Hook hook, std::uint64_t detail = 0) {
-    code_.Site({address, SiteKind::kProbe, static_cast<std::uint32_t>(hook), {detail}}, {});
-  }
-
   // True if one of them replaces the instruction.
-  bool AddSites(const Guest& guest, const Fetched& fetched, std::uint64_t stage) {
+  bool AddSites(const Guest& guest, const Fetched& fetched, std::optional<Hook> hook,
+                std::uint64_t stage) {
     const std::uint64_t address = fetched.instruction.address;
     std::vector<SiteRequest> sites = guest.patcher.SitesAt(address);
+    if (hook && std::ranges::count(sites, SiteKind::kProbe, &SiteRequest::kind) == 0) {
+      sites.insert(std::ranges::find_if(sites, ReplacesInstruction, &SiteRequest::kind),
+                   HookSite(address, *hook));
+    }
     // These trap if they have no site, to the same effect.
     const ZydisMnemonic mnemonic = fetched.decoded.instruction.mnemonic;
     if (mnemonic == ZYDIS_MNEMONIC_SYSCALL) sites.push_back({address, SiteKind::kSyscall});
@@ -202,7 +202,7 @@ class CodeCache::Batch {
                          bool filtered) {
       code_.Probe(fetched.decoded, operand, fetched.instruction.end(),
                   guest.probes.At(mapping, fetched.instruction.address, kind, size),
-                  filtered ? cache_.lane_ : 0, kind == AccessProbe::kRead && !options.every_read);
+                  filtered ? cache_.lane_ : 0);
     };
     for (const ZydisDecodedOperand& operand : decoded.operands()) {
       if (!decoded.IsProbed(operand)) continue;
@@ -219,8 +219,10 @@ class CodeCache::Batch {
       constexpr int kMovs = 0xa5;
       constexpr int kStos = 0xab;
       const int size = decoded.all_operands[0].size / 8;
-      if ((about.opcode | 1) == kMovs) AddHook(instruction.address, Hook::kRepeatedCopy, size);
-      if ((about.opcode | 1) == kStos) AddHook(instruction.address, Hook::kRepeatedStore, size);
+      if ((about.opcode | 1) == kMovs)
+        code_.Site(HookSite(instruction.address, Hook::kRepeatedCopy, size), {});
+      if ((about.opcode | 1) == kStos)
+        code_.Site(HookSite(instruction.address, Hook::kRepeatedStore, size), {});
     }
   }
 
@@ -233,7 +235,7 @@ class CodeCache::Batch {
     return_address.disp.value = calls ? -8 : 0;
     const AccessProbe& probe = guest.probes.At(
         mapping, fetched.instruction.address, calls ? AccessProbe::kCall : AccessProbe::kReturn, 0);
-    code_.Probe(fetched.decoded, return_address, fetched.instruction.end(), probe, 0, false);
+    code_.Probe(fetched.decoded, return_address, fetched.instruction.end(), probe, 0);
   }
 
   CodeCache& cache_;

@@ -147,6 +147,20 @@ std::uint64_t TraceSession::Observe(Tracee& tracee, const RequestArguments& argu
   return 0;
 }
 
+// Between samples the guest runs its own code, where calls that leave a state behind need hooks.
+std::vector<SiteRequest> TraceSession::ExtraSites(Tracee& tracee, const MappedModule& mapping) {
+  std::vector<SiteRequest> sites = ReplaySession::ExtraSites(tracee, mapping);
+  if (options_.sample_edges.empty()) return sites;
+  Settle();  // The listener reads libraries too.
+  for (const auto& [offset, hook] : probes_.LibraryOf(mapping.module).hooks()) {
+    const std::uint64_t address = mapping.bias + offset;
+    if (hook < Hook::kWrite && address >= mapping.start && address < mapping.end) {
+      sites.push_back(HookSite(address, hook));
+    }
+  }
+  return sites;
+}
+
 std::uint64_t TraceSession::Serve(Tracee& tracee, Request request,
                                   const RequestArguments& arguments) {
   if (request == Request::kObserve) return Observe(tracee, arguments);

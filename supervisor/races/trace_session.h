@@ -35,6 +35,7 @@ class TraceSession final : public ReplaySession {
   // As ReplaySession::Run.
   int Trace();
 
+  std::vector<SiteRequest> ExtraSites(Tracee& tracee, const MappedModule& mapping) override;
   std::uint64_t Serve(Tracee& tracee, Request request, const RequestArguments& arguments) override;
   bool OnSignal(Tracee& tracee, const siginfo_t& info) override;
   void OnDeath(const Tracee& tracee, int status, bool orderly) override;

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 
+#include "enforce/shared/layout.h"
 #include "enforce/x86_64/frame.h"
 
 namespace samerun::agent {
 
 inline constexpr int kMaxKeys = 15;
+// The gate's `ret`. A jump to the return address would leave the CPU's predictions out of step.
+inline constexpr std::uint64_t kReturnInstruction = kGate + 2;
 
 // Closes the pages of every key but this one and the default key, 0.
 inline void OpenOnlyKey(int key) {
