@@ -15,6 +15,7 @@ constexpr int kOwnHistory = 3;
 // A later use of freed memory races with the free only in the block's first bytes.
 constexpr std::uint64_t kLongestFreeRemembered = 1024;
 constexpr std::size_t kMaxThreadId = 1 << 16;  // Clocks take memory by the square of this.
+constexpr std::uint16_t kFutexSize = 4;
 
 std::size_t Number(ThreadId thread) { return static_cast<std::size_t>(thread); }
 
@@ -23,16 +24,18 @@ void Join(std::vector<Instant>& to, const std::vector<Instant>& from) {
   for (std::size_t i = 0; i < from.size(); ++i) to[i] = std::max(to[i], from[i]);
 }
 
+void AddClocks(std::vector<std::vector<Instant>>& clocks, std::size_t count) {
+  if (count > kMaxThreadId) {
+    throw UserError(Cause{"the guest starts more than 65,535 threads and processes"},
+                    Remedy{"check a shorter recording"});
+  }
+  clocks.resize(count);
+}
+
 }  // namespace
 
-Detector::Clock& Detector::ClockOf(ThreadId thread) {
-  if (Number(thread) >= threads_.size()) {
-    if (Number(thread) >= kMaxThreadId) {
-      throw UserError(Cause{"the guest starts more than 65,535 threads and processes"},
-                      Remedy{"check a shorter recording"});
-    }
-    threads_.resize(Number(thread) + 1);
-  }
+inline Detector::Clock& Detector::ClockOf(ThreadId thread) {
+  if (Number(thread) >= threads_.size()) AddClocks(threads_, Number(thread) + 1);
   return threads_[Number(thread)];
 }
 
@@ -49,28 +52,48 @@ void Detector::Publish(ThreadId thread, Instant moment, Clock& to) {
   to[Number(thread)] = std::max(to[Number(thread)], moment + 1);
 }
 
-Detector::Clock* Detector::FindMark(Index head, std::uint8_t mask) {
-  for (Index at = head; at != 0; at = shadow_[at].next) {
-    const Cell& cell = shadow_[at];
-    if (cell.thread == ThreadId::kNone && (cell.mask & mask) != 0) return &marks_[cell.probe];
-  }
-  return nullptr;
+Detector::Clock* Detector::FindMark(const List& list, std::uint8_t mask) {
+  if (!list.flagged) return nullptr;
+  const std::span<Cell> cells = shadow_.CellsOf(list);
+  const auto mark = std::find_if(cells.rbegin(), cells.rend(), [mask](const Cell& cell) {
+    return cell.thread == ThreadId::kNone && (cell.mask & mask) != 0;
+  });
+  return mark != cells.rend() ? &marks_[mark->probe] : nullptr;
 }
 
-Detector::Clock& Detector::Mark(Index& head, std::uint8_t mask) {
-  if (Clock* clock = FindMark(head, mask)) return *clock;
+void Detector::Know(const AccessProbe& probe) {
+  if (probe.number >= probes_.size()) probes_.resize(probe.number + 1);
+  probes_[probe.number].probe = &probe;
+}
+
+void Detector::Share(List& list, Location word) {
+  if (list.flagged) return;
+  list.flagged = true;
+  if (twin_ == nullptr) return;
+  List& copy = twin_->shadow_.At(word);
+  for (const Cell& cell : shadow_.CellsOf(list)) {
+    twin_->Know(*probes_[cell.probe].probe);
+    twin_->shadow_.Push(copy, cell);
+  }
+}
+
+Detector::Clock& Detector::Mark(List& list, Location word, std::uint8_t mask) {
+  if (Clock* clock = FindMark(list, mask)) return *clock;
+  Share(list, word);
   if (free_marks_.empty()) {
     free_marks_.push_back(marks_.size());
     marks_.emplace_back();
   }
   const std::uint32_t number = free_marks_.back();
   free_marks_.pop_back();
-  shadow_.Push(head, {0, ThreadId::kNone, number, mask, false, false, 0});
+  shadow_.Push(list, {ThreadId::kNone, number, mask, false, false, 0});
   return marks_[number];
 }
 
 void Detector::OnFresh(Location start, std::uint64_t size) {
   ++era_;
+  on_futex_words_.erase(on_futex_words_.lower_bound(start),
+                        on_futex_words_.lower_bound(start + size));
   shadow_.Clear(start, size, [this](const Cell& cell) {
     if (cell.thread != ThreadId::kNone) return;
     marks_[cell.probe].clear();
@@ -80,8 +103,32 @@ void Detector::OnFresh(Location start, std::uint64_t size) {
 
 void Detector::OnRelease(ThreadId thread, Location location, Instant moment) {
   ForEachWord(location, 1, [&](Location word, std::uint8_t mask) {
-    Publish(thread, moment, Mark(shadow_.At(word), mask));
+    Publish(thread, moment, Mark(shadow_.At(word), word, mask));
   });
+  // A futex word is often loaded and stored before the first call shows what it is.
+  while (const auto entry = on_futex_words_.extract(location)) {
+    Race& race = races_[entry.mapped()];
+    race.hand_off = race.withdrawn = true;
+    NoteContended(*race.sides[0].probe, *race.sides[1].probe);
+  }
+}
+
+std::vector<Race> Detector::races() const {
+  std::vector<Race> standing = races_;
+  std::erase_if(standing, [](const Race& race) { return race.withdrawn; });
+  return standing;
+}
+
+void Detector::NoteContended(const AccessProbe& first, const AccessProbe& second) {
+  probes_[first.number].contended = probes_[second.number].contended = true;
+}
+
+std::vector<const AccessProbe*> Detector::contended_atomics() const {
+  std::vector<const AccessProbe*> contended;
+  for (const KnownProbe& known : probes_) {
+    if (known.contended) contended.push_back(known.probe);
+  }
+  return contended;
 }
 
 void Detector::OnAcquire(ThreadId thread, Location location) {
@@ -98,74 +145,105 @@ void Detector::OnOrder(ThreadId from, ThreadId to, Instant moment) {
 void Detector::OnAccess(const Access& access) {
   const AccessProbe& probe = *access.probe;
   if (std::exchange(running_, access.thread) != access.thread) ++era_;
-  constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
-  Recent& recent = recent_[((access.location + probe.number * 4099UL) * kSpread >> 40) % kRecent];
-  if (recent.location == access.location && recent.era == era_ && recent.probe == probe.number) {
-    // A store may yet prove to be a release. Its cell may have made way for another.
-    if (probe.writes() && shadow_[recent.cell].probe == probe.number)
-      shadow_[recent.cell].moment = access.moment;
-    return;
-  }
-  if (probe.number >= probes_.size()) probes_.resize(probe.number + 1);
-  probes_[probe.number] = &probe;
-  Index cell = 0;
-  ForEachWord(access.location, access.size,
-              [&](Location word, std::uint8_t mask) { cell = OnWord(access, word, mask); });
-  if (cell != 0 && probe.size != 0 && access.location % kWordSize + probe.size <= kWordSize) {
-    recent = {access.location, era_, probe.number, cell};
+  if (probe.writes()) {
+    Check(access);
+  } else if (!reads_.Covers(access.location, access.size, era_) && Check(access)) {
+    reads_.Add(access.location, access.size);
   }
 }
 
-Detector::Index Detector::OnWord(const Access& access, Location word, std::uint8_t mask) {
+bool Detector::Check(const Access& access) {
   const AccessProbe& probe = *access.probe;
-  Index& head = shadow_.At(word);
+  constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
+  Recent& recent = recent_[((access.location + probe.number * 4099UL) * kSpread >> 40) % kRecent];
+  if (recent.location == access.location && recent.era == era_ && recent.probe == probe.number &&
+      (!probe.writes() || RenewStore(*recent.list, access))) {
+    return recent.clean;
+  }
+  Know(probe);
+  List* list = nullptr;
+  bool plain = true;
+  const auto conflicts = [this] { return conflicts_ + (twin_ != nullptr ? twin_->conflicts_ : 0); };
+  const std::uint64_t before = conflicts();
+  ForEachWord(access.location, access.size, [&](Location word, std::uint8_t mask) {
+    list = &shadow_.At(word);
+    if (list->size != 0 && shadow_.CellsOf(*list)[0].thread != access.thread) Share(*list, word);
+    plain &= OnWord(access, *list, word, mask);
+    if (twin_ == nullptr || !list->flagged) return;
+    twin_->Know(probe);
+    twin_->OnWord(access, twin_->shadow_.At(word), word, mask);
+  });
+  const bool clean = plain && conflicts() == before;
+  if (plain && probe.size != 0 && access.location % kWordSize + probe.size <= kWordSize) {
+    recent = {access.location, era_, list, probe.number, clean};
+  }
+  return clean;
+}
+
+// A store may yet prove to be a release.
+bool Detector::RenewStore(const List& list, const Access& access) {
+  if (twin_ != nullptr && list.flagged &&
+      !twin_->RenewStore(twin_->shadow_.At(access.location), access)) {
+    return false;
+  }
+  const std::span<Cell> cells = shadow_.CellsOf(list);
+  for (std::size_t i = cells.size(); i-- > 0;) {
+    Cell& cell = cells[i];
+    if (cell.probe == access.probe->number && cell.thread == access.thread &&
+        (cell.mask >> access.location % kWordSize & 1) != 0) {
+      cell.moment = access.moment;
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Detector::OnWord(const Access& access, List& list, Location word, std::uint8_t mask) {
+  const AccessProbe& probe = *access.probe;
   // A plain move to or from an atomic is how an atomic store or load is compiled.
   const bool scalar = probe.size - 1U < kWordSize;
-  Clock* mark = probe.atomic() ? &Mark(head, mask) : scalar ? FindMark(head, mask) : nullptr;
+  Clock* mark = probe.atomic() ? &Mark(list, word, mask) : scalar ? FindMark(list, mask) : nullptr;
   const bool atomic = mark != nullptr;
-  Index remembered = 0;
+  bool remembered = false;
+  bool emptied = false;
   int own = 0;
-  for (Index* link = &head; *link != 0;) {
-    Cell& cell = shadow_[*link];
+  const std::span<Cell> cells = shadow_.CellsOf(list);
+  for (std::size_t i = cells.size(); i-- > 0;) {
+    Cell& cell = cells[i];
     const bool mine = cell.thread == access.thread;
     if (mine) ++own;
     const bool alike = mine && cell.probe == probe.number && cell.atomic == atomic;
-    if (alike && remembered == 0 && cell.mask == mask) {
+    if (alike && !remembered && cell.mask == mask) {
       cell.moment = access.moment;
-      remembered = *link;
-    } else if (alike && remembered == 0 && !cell.writes && cell.moment >= last_release_) {
+      remembered = true;
+    } else if (alike && !remembered && !cell.writes && cell.moment >= last_release_) {
       cell.mask |= mask;  // A loop that reads byte after byte needs one cell.
-      remembered = *link;
+      remembered = true;
     } else if (cell.thread != ThreadId::kNone && (cell.mask & mask) != 0) {
       if (mine || Precedes(cell.thread, cell.moment, access.thread)) {
         // Whatever races with that access from now on races with this one too.
         const bool superseded =
             (probe.writes() || !cell.writes) && atomic == cell.atomic && !access.frees;
         if (superseded && (!mine || alike || own >= kOwnHistory)) cell.mask &= ~mask;
+        emptied |= cell.mask == 0;
       } else if (cell.writes || probe.writes()) {
         const Location byte = word + std::countr_zero<std::uint8_t>(cell.mask & mask);
         OnConflict(cell, access, atomic, access.address + (byte - access.location));
       }
     }
-    if (cell.mask == 0) {
-      shadow_.Remove(*link);
-    } else {
-      link = &cell.next;
-    }
   }
-  if (remembered == 0 && !(access.frees && access.size > kLongestFreeRemembered)) {
-    shadow_.Push(head,
-                 {0, access.thread, probe.number, mask, probe.writes(), atomic, access.moment});
-    remembered = head;
+  if (emptied) shadow_.Prune(list);
+  if (!remembered && !(access.frees && access.size > kLongestFreeRemembered)) {
+    shadow_.Push(list, {access.thread, probe.number, mask, probe.writes(), atomic, access.moment});
   }
-  if (!atomic) return remembered;
+  if (!atomic) return true;
   // On one lane a thread may do all of the work, so that nothing is seen to contend.
-  contended_.insert(&probe);
+  probes_[probe.number].contended = true;
   if (probe.kind == AccessProbe::kRead || probe.kind == AccessProbe::kAtomic) {
     Join(ClockOf(access.thread), *mark);
   }
   if (probe.writes()) Publish(access.thread, access.moment, *mark);
-  return 0;
+  return false;
 }
 
 bool Detector::Polls(const AccessProbe& probe) {
@@ -179,13 +257,14 @@ bool Detector::Polls(const AccessProbe& probe) {
 
 void Detector::OnConflict(const Cell& earlier, const Access& later, bool atomic,
                           std::uint64_t address) {
-  const AccessProbe& first = *probes_[earlier.probe];
+  ++conflicts_;
+  const AccessProbe& first = *probes_[earlier.probe].probe;
   const AccessProbe& second = *later.probe;
   // The store came before the word was known to be an atomic. Its thread's clock of that moment is
   // gone, so the present one stands in.
   const auto take_as_release = [&] { OnOrder(earlier.thread, later.thread, earlier.moment); };
   if ((atomic || earlier.atomic) && !later.frees) {
-    contended_.insert({&first, &second});
+    NoteContended(first, second);
     if (earlier.writes && !earlier.atomic && second.kind != AccessProbe::kBlindAtomic)
       take_as_release();
     return;
@@ -195,6 +274,9 @@ void Detector::OnConflict(const Cell& earlier, const Access& later, bool atomic,
       race_numbers_.try_emplace(std::minmax(first.number, second.number), races_.size());
   if (added) {
     const bool hand_off = (Polls(first) && second.size != 0) || (Polls(second) && first.size != 0);
+    if (first.size == kFutexSize && second.size == kFutexSize) {
+      on_futex_words_.emplace(later.location, races_.size());
+    }
     races_.push_back(
         {{{{&first, earlier.thread, earlier.moment}, {&second, later.thread, later.moment}}},
          address,

@@ -5,9 +5,12 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "racemem/execution.h"
+#include "racemem/huge_pages.h"
 
 namespace samerun {
 
@@ -25,42 +28,49 @@ void ForEachWord(Location start, std::uint64_t size, Visit visit) {
   }
 }
 
-// A Cell has the fields `next` and `mask`.
+// A Cell has the field `mask`. The cells of a word lie side by side, since a walk over them would
+// otherwise miss the cache at each.
 template <typename Cell>
 class Shadow {
  public:
-  using Index = std::uint32_t;  // 0 ends a list.
+  struct List {
+    std::uint32_t first = 0;
+    std::uint32_t size : 26 = 0;
+    std::uint32_t order : 5 = 0;  // Unless it is empty, it has room for two to this power.
+    bool flagged : 1 = false;     // For the user to set. It lasts until Clear empties the list.
+  };
 
-  // The head of the word's list.
-  Index& At(Location word) {
+  // It stays where it is.
+  List& At(Location word) {
     Recent& recent = recent_[word / kPageSize % kRecent];
     if (recent.page == nullptr || recent.number != word / kPageSize) {
-      recent = {word / kPageSize, &pages_[word / kPageSize]};
+      recent = {word / kPageSize, &PageAt(word / kPageSize)};
     }
     return (*recent.page)[word % kPageSize / kWordSize];
   }
-  // Until the next Push.
-  Cell& operator[](Index index) { return cells_[index]; }
+  // Oldest first, and valid until the next Push to any list.
+  std::span<Cell> CellsOf(const List& list) { return {cells_.data() + list.first, list.size}; }
 
-  void Push(Index& head, Cell cell) {
-    Index index = free_;
-    if (index != 0) {
-      free_ = cells_[index].next;
-    } else {
-      index = cells_.size();
-      cells_.emplace_back();
+  Cell& Push(List& list, const Cell& cell) {
+    if (list.size == 0) {
+      list = {Take(0), 0, 0, list.flagged};
+    } else if (list.size == 1U << list.order) {
+      const std::uint32_t first = Take(list.order + 1);
+      std::ranges::copy(CellsOf(list), &cells_[first]);
+      free_[list.order].push_back(std::exchange(list.first, first));
+      ++list.order;
     }
-    cell.next = head;
-    cells_[index] = cell;
-    head = index;
+    return cells_[list.first + list.size++] = cell;
   }
 
-  // Removes the cell that `link` leads to.
-  void Remove(Index& link) {
-    const Index index = link;
-    link = cells_[index].next;
-    cells_[index].next = free_;
-    free_ = index;
+  // Removes the cells whose masks have become empty.
+  void Prune(List& list) {
+    if (list.size == 0) return;
+    const std::span<Cell> cells = CellsOf(list);
+    list.size = std::remove_if(cells.begin(), cells.end(),
+                               [](const Cell& cell) { return cell.mask == 0; }) -
+                cells.begin();
+    if (list.size == 0) free_[list.order].push_back(list.first);
   }
 
   // Calls `dropped` for each cell that goes.
@@ -71,32 +81,52 @@ class Shadow {
       const Location from = std::max(start, page->first * kPageSize);
       const Location to = std::min(start + size, (page->first + 1) * kPageSize);
       ForEachWord(from, to - from, [&](Location word, std::uint8_t mask) {
-        for (Index* link = &page->second[word % kPageSize / kWordSize]; *link != 0;) {
-          Cell& cell = cells_[*link];
+        List& list = (*page->second)[word % kPageSize / kWordSize];
+        for (Cell& cell : CellsOf(list)) {
           cell.mask &= ~mask;
-          if (cell.mask != 0) {
-            link = &cell.next;
-            continue;
-          }
-          dropped(cell);
-          Remove(*link);
+          if (cell.mask == 0) dropped(cell);
         }
+        Prune(list);
+        if (list.size == 0) list = {};
       });
     }
   }
 
  private:
-  using Page = std::array<Index, kPageSize / kWordSize>;
+  using Page = std::array<List, kPageSize / kWordSize>;
   static constexpr std::size_t kRecent = 16384;
+  static constexpr std::size_t kPagesPerChunk = HugePageAllocator<Page>::kHugePage / sizeof(Page);
   struct Recent {
     std::uint64_t number = 0;
     Page* page = nullptr;
   };
 
-  std::map<std::uint64_t, Page> pages_;
+  Page& PageAt(std::uint64_t number) {
+    Page*& page = pages_[number];
+    if (page != nullptr) return *page;
+    if (chunks_.empty() || chunks_.back().size() == kPagesPerChunk) {
+      chunks_.emplace_back().reserve(kPagesPerChunk);
+    }
+    return *(page = &chunks_.back().emplace_back());
+  }
+
+  // Finds room for a list of that order.
+  std::uint32_t Take(unsigned order) {
+    std::vector<std::uint32_t>& free = free_[order];
+    const std::uint32_t first = free.empty() ? cells_.size() : free.back();
+    if (free.empty()) {
+      cells_.resize(cells_.size() + (std::size_t{1} << order));
+    } else {
+      free.pop_back();
+    }
+    return first;
+  }
+
+  std::map<std::uint64_t, Page*> pages_;
+  std::vector<HugeVector<Page>> chunks_;
   std::vector<Recent> recent_{kRecent};
-  std::vector<Cell> cells_{1};
-  Index free_ = 0;
+  HugeVector<Cell> cells_;
+  std::array<std::vector<std::uint32_t>, 32> free_;  // By order.
 };
 
 }  // namespace samerun

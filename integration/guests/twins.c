@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "scenario.h"
+#include "x86_64/loops.h"
 
 static bool clean;
 
@@ -168,6 +169,48 @@ BODY(HandOff) {
   if (!clean) counter = 1;
 }
 TWINS(flag) { Pair(HandOff); }
+
+// A barrier as OpenMP runtimes have it. The first futex call on the generation comes after the
+// waiter's load and the releaser's store.
+static atomic_int generation;
+BODY(MeetAtFutex) {
+  if (me == 0) {
+    for (int tries = 0; tries < 3; ++tries) {
+      if (atomic_load_explicit(&generation, memory_order_acquire) != 0) break;
+      syscall(SYS_futex, &generation, FUTEX_WAIT, 0, NULL);
+    }
+    cells[0] = cells[1];
+    return;
+  }
+  Lag();
+  if (clean) cells[1] = 1;
+  atomic_store_explicit(&generation, 1, memory_order_release);
+  syscall(SYS_futex, &generation, FUTEX_WAKE, 1);
+  if (!clean) cells[1] = 1;
+}
+TWINS(futex_barrier) { Pair(MeetAtFutex); }
+
+BODY(SpinForLong) {
+  if (me == 0) {
+    for (long tries = 0; tries < 1L << 40; ++tries) {
+      if (atomic_load_explicit(&word, memory_order_acquire) != 0) break;
+      Pause();
+    }
+    ++counter;
+    return;
+  }
+  HandOff(me);
+}
+TWINS(counted_spin) { Pair(SpinForLong); }
+
+// Most of these reads repeat earlier ones.
+static volatile char table[4096];
+BODY(SumTable) {
+  if (me == 1) Lag(), table[clean ? 4001 : 4000] = 1;
+  for (int i = 0; me == 0 && i < 100000; ++i) seen[0] += table[i % 4000];
+  if (me == 0) seen[0] += table[4000];
+}
+TWINS(busy_page) { Pair(SumTable); }
 
 static int ends[2];
 BODY(PassByte) {

@@ -97,8 +97,8 @@ Fields::Cell Fields::Describe(const Place& place, Location location, const Acces
 }
 
 Fields::Cell* Fields::Find(Location location) {
-  for (auto at = cells_.At(location); at != 0; at = cells_[at].next) {
-    if (cells_[at].mask == 1U << location % kWordSize) return &cells_[at];
+  for (Cell& cell : cells_.CellsOf(cells_.At(location))) {
+    if (cell.mask == 1U << location % kWordSize) return &cell;
   }
   return nullptr;
 }
@@ -106,9 +106,7 @@ Fields::Cell* Fields::Find(Location location) {
 Fields::Cell& Fields::Add(Location location, const Place& place, const AccessProbe* user) {
   Cell cell = Describe(place, location, user);
   cell.mask = static_cast<std::uint8_t>(1U << location % kWordSize);
-  auto& head = cells_.At(location);
-  cells_.Push(head, cell);
-  return cells_[head];
+  return cells_.Push(cells_.At(location), cell);
 }
 
 }  // namespace samerun

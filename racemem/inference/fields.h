@@ -76,7 +76,6 @@ class Fields {
 
   // What is known about the bytes from one address on.
   struct Cell {
-    std::uint32_t next;
     std::uint8_t mask;
     std::uint8_t size;  // 0 if the type is not known.
     ThreadId maker, first_user, last_writer;

@@ -17,17 +17,18 @@ Site SiteOf(const Place& place) {
 
 }  // namespace
 
-Predictor::Predictor(Listener& next, const PlaceOf& place_of)
+Predictor::Predictor(Detector& next, const PlaceOf& place_of)
     : next_(next),
       place_of_(place_of),
       races_(place_of, std::bind_front(&Predictor::Excuses, this)),
-      waits_(place_of) {}
+      waits_(place_of) {
+  next.ShareAccessesWith(races_);
+}
 
 void Predictor::OnAccess(const Access& access) {
   next_.OnAccess(access);
-  races_.OnAccess(access);
-  if (!access.probe->writes()) return;
-  for (Hold& hold : strands_[access.thread].holds) hold.learned.erase(access.location);
+  if (!access.probe->writes() || learned_ == 0) return;
+  for (Hold& hold : strands_[access.thread].holds) learned_ -= hold.learned.erase(access.location);
 }
 
 void Predictor::OnFresh(Location start, std::uint64_t size) {
@@ -95,6 +96,7 @@ void Predictor::OnRelease(ThreadId thread, Location location, Instant moment) {
 
 void Predictor::Follow(ThreadId thread, Hold& hold) {
   if (!std::exchange(hold.follows, true)) races_.OnLock(thread, hold.lock, 0);
+  learned_ -= hold.learned.size();
   hold.learned.clear();
 }
 
@@ -132,7 +134,7 @@ bool Predictor::Excuses(const Race::Side& earlier, const Access& later) {
     if (Decides(*later.probe)) {
       Follow(later.thread, hold);
     } else if (!later.probe->writes()) {
-      hold.learned.insert(later.location);
+      if (hold.learned.insert(later.location).second) ++learned_;
     }
   }
   if (excused) return true;

@@ -22,8 +22,8 @@ class Predictor final : public Listener {
   using PlaceOf = std::function<Place(std::uint64_t address)>;
   using NameOf = std::function<std::string(const Place&, std::uint64_t address)>;
 
-  // Passes on to `next` the events that a Detector takes.
-  Predictor(Listener& next, const PlaceOf& place_of);
+  // Passes on to `next` the events that it takes.
+  Predictor(Detector& next, const PlaceOf& place_of);
 
   // The races include those that the recording itself has.
   std::vector<Hazard> Hazards(const NameOf& name_of) const;
@@ -65,11 +65,12 @@ class Predictor final : public Listener {
   bool IsInPool(ThreadId thread) const;
   void AddNestings(const NameOf& name_of, std::vector<Hazard>& hazards) const;
 
-  Listener& next_;
+  Detector& next_;
   PlaceOf place_of_;
   Detector races_;
   Detector waits_;  // It sees no access, and only the locks that end a wait.
   std::unordered_map<ThreadId, Strand> strands_;
+  std::size_t learned_ = 0;  // The sum over all holds, which is mostly 0.
   std::map<Location, std::uint64_t> lock_ids_;
   std::vector<Lock> locks_;
   std::unordered_map<std::uint64_t, Site> calls_;

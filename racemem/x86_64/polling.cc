@@ -96,8 +96,13 @@ class Function {
   bool OnlyWaits(std::size_t first, std::size_t last) const {
     constexpr std::array kCounting{ZYDIS_MNEMONIC_ADD, ZYDIS_MNEMONIC_SUB,  ZYDIS_MNEMONIC_INC,
                                    ZYDIS_MNEMONIC_DEC, ZYDIS_MNEMONIC_IMUL, ZYDIS_MNEMONIC_RET};
+    // A loop that pauses is waiting, even if it counts its tries.
+    const bool pauses = std::ranges::any_of(
+        std::span(code_).subspan(first, last - first),
+        [](const Decoded& one) { return one.instruction.mnemonic == ZYDIS_MNEMONIC_PAUSE; });
     for (std::size_t i = first; i <= last; ++i) {
-      if (std::ranges::count(kCounting, code_[i].instruction.mnemonic) != 0) return false;
+      if (!pauses && std::ranges::count(kCounting, code_[i].instruction.mnemonic) != 0)
+        return false;
       const ZydisDecodedOperand* memory = MemoryOf(i);
       if (memory != nullptr && (memory->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0 &&
           memory->mem.base != ZYDIS_REGISTER_RSP &&

@@ -121,17 +121,19 @@ Findings CheckForRaces(const std::string& recording, Windows windows, bool predi
   std::optional<TraceSession> session;
   const auto place_of = [&session](std::uint64_t at) { return session->execution().PlaceOf(at); };
   Detector detector(place_of);
-  Predictor predictor(detector, place_of);
-  session
-      .emplace(recording, options, probes, predict ? static_cast<Listener&>(predictor) : detector)
-      .Trace();
+  std::optional<Predictor> predictor;
+  Listener* listener = &detector;
+  if (predict) listener = &predictor.emplace(detector, place_of);
+  session.emplace(recording, options, probes, *listener).Trace();
   session.reset();
 
   Findings findings;
   Describer describer;
-  findings.hazards = predictor.Hazards(std::bind_front(&Describer::NameOf, &describer));
-  if (!detector.races().empty()) {
-    findings.races = describer.Describe(recording, options, detector.races());
+  if (predictor) {
+    findings.hazards = predictor->Hazards(std::bind_front(&Describer::NameOf, &describer));
+  }
+  if (const std::vector<Race> races = detector.races(); !races.empty()) {
+    findings.races = describer.Describe(recording, options, races);
   }
   std::set<Site> atomics;
   for (const AccessProbe* probe : detector.contended_atomics()) atomics.insert(probe->site());

@@ -40,7 +40,6 @@ class ConflictFinder final : public Listener {
 
  private:
   struct Cell {
-    std::uint32_t next;
     ThreadId thread;  // kNone if several have run the instruction on these bytes.
     std::uint8_t mask;
     const AccessProbe* probe;
@@ -51,16 +50,15 @@ class ConflictFinder final : public Listener {
       std::set<Location>& words = conflicts_[probe];
       if (words.size() < ConflictingSite::kMaxLocations) words.insert(word);
     };
-    auto& head = shadow_.At(word);
+    auto& list = shadow_.At(word);
     Cell* known = nullptr;
-    for (auto at = head; at != 0; at = shadow_[at].next) {
-      if (shadow_[at].probe == access.probe && shadow_[at].mask == mask) known = &shadow_[at];
+    for (Cell& cell : shadow_.CellsOf(list)) {
+      if (cell.probe == access.probe && cell.mask == mask) known = &cell;
     }
     if (known != nullptr && (known->thread == access.thread || known->thread == ThreadId::kNone)) {
       return;
     }
-    for (auto at = head; at != 0; at = shadow_[at].next) {
-      const Cell& cell = shadow_[at];
+    for (const Cell& cell : shadow_.CellsOf(list)) {
       if (cell.thread != access.thread && (cell.mask & mask) != 0 &&
           (cell.probe->writes() || access.probe->writes())) {
         note(cell.probe);
@@ -70,7 +68,7 @@ class ConflictFinder final : public Listener {
     if (known != nullptr) {
       known->thread = ThreadId::kNone;
     } else {
-      shadow_.Push(head, {0, access.thread, mask, access.probe});
+      shadow_.Push(list, {access.thread, mask, access.probe});
     }
   }
 
