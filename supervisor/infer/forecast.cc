@@ -31,7 +31,7 @@ std::vector<Hazard> CyclesOfRequests(const Book& book) {
       if (lock != hazard.locks[1]) nesting.gates.push_back(IdOf(lock));
     }
     names[nesting.held.id] = hazard.names[0];
-    nestings.push_back(graph.Add(nesting));
+    if (const Nesting* added = graph.Add(nesting)) nestings.push_back(added);
   }
   std::vector<Hazard> cycles;
   for (const Nesting* first : nestings) {
