@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <memory>
 #include <optional>
@@ -30,6 +31,31 @@ struct Arguments {
   bool json = false, sarif = false, summary = false, sample = false;
 };
 
+// The races and the plan that orders them go in together, or not at all.
+void AddToStore(const std::string& recording, const Findings& findings, Store& store) {
+  Book checked = CheckedBook(recording, findings);
+  checked.lane_plan = PlanLanes(recording, checked, store);
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, &before);  // A write that is cut short would leave a journal.
+  store.Merge(checked);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
+}
+
+// Returns when the check has ended, or has been told to.
+void AwaitCheck(pid_t check, const InterruptWatch& interrupt, bool quiet) {
+  constexpr int kQuietMs = 3000;
+  const UniqueFd ending(static_cast<int>(syscall(SYS_pidfd_open, check, 0)));
+  if (!ending) return;
+  std::array<pollfd, 2> events{{{ending.get(), POLLIN, 0}, {interrupt.fd(), POLLIN, 0}}};
+  if (poll(events.data(), events.size(), kQuietMs) <= 0) {
+    if (!quiet) Say("the recording is complete, and is being checked for races; Ctrl-C skips that");
+    TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1));
+  }
+  if (events[0].revents == 0) kill(check, SIGTERM);
+}
+
 int CheckRecording(const Arguments& arguments) {
   if (arguments.json && arguments.sarif) {
     throw UserError(Cause{"--json and --sarif both write to stdout"}, Remedy{"choose one"});
@@ -46,11 +72,7 @@ int CheckRecording(const Arguments& arguments) {
       CheckForRaces(arguments.recording, arguments.sample ? Windows::kSamples : Windows::kAll,
                     /*predict=*/store.has_value());
   // A race that is not reported must still be ordered.
-  if (store) {
-    const Book checked = CheckedBook(arguments.recording, findings);
-    store->Merge(checked);
-    PlanLanes(arguments.recording, checked, *store);
-  }
+  if (store) AddToStore(arguments.recording, findings, *store);
 
   RaceListing listing;
   for (const RaceReport& race : findings.races) {
@@ -90,25 +112,26 @@ const CommandRegistration kRaces(45, "races", "Find the data races in a recordin
 
 }  // namespace
 
-void CheckAfterRecording(int recording, int store, bool quiet) {
+void CheckAfterRecording(int recording, int store, const InterruptWatch& interrupt, bool quiet) {
   // A replay collects every child of its process, so it needs one that traces no other guest.
   const std::string store_option = fmt::format("--store=/dev/fd/{}", store);
   const std::string recording_path = fmt::format("/dev/fd/{}", recording);
+  interrupt.Arm();
+  // The supervisor ignores SIGTERM, and so would a check that is told to end before it has begun.
+  sigset_t termination;
+  sigemptyset(&termination);
+  sigaddset(&termination, SIGTERM);
+  sigprocmask(SIG_BLOCK, &termination, nullptr);
   const pid_t child = fork();
   if (child == 0) {
     for (const int fd : {recording, store}) fcntl(fd, F_SETFD, 0);
     std::signal(SIGTERM, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &termination, nullptr);
     execl("/proc/self/exe", "samerun", "races", "--sample", quiet ? "--json" : "--summary",
           store_option.c_str(), recording_path.c_str(), nullptr);
     _exit(kOwnFailureStatus);
   }
-  // The supervisor has left the terminal, so Ctrl-C does not reach the check.
-  constexpr int kQuietMs = 3000;
-  const UniqueFd ending(static_cast<int>(syscall(SYS_pidfd_open, child, 0)));
-  if (pollfd entry{ending.get(), POLLIN, 0}; ending && !quiet && poll(&entry, 1, kQuietMs) == 0) {
-    Say(fmt::format(
-        "the recording is complete, and is being checked for races; `kill {}` skips that", child));
-  }
+  if (child > 0) AwaitCheck(child, interrupt, quiet);
   int status = 0;
   if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) != child || !WIFEXITED(status) ||
       WEXITSTATUS(status) > 1) {

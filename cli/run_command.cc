@@ -101,9 +101,14 @@ void CheckAtEnd(LiveOptions& options) {
     files->first = UniqueFd(open(options.recording.c_str(), O_RDONLY | O_CLOEXEC));
     files->second = UniqueFd(open(options.store.c_str(), O_RDWR | O_CLOEXEC));
   };
-  options.on_finish = [&options, files, before = options.on_finish](const Stats& stats) {
+  const auto interrupt = std::make_shared<InterruptWatch>();
+  options.before_detaching = [interrupt] {
+    interrupt->Start();
+    return interrupt->fd();
+  };
+  options.on_finish = [&options, files, interrupt, before = options.on_finish](const Stats& stats) {
     if (before) before(stats);
-    CheckAfterRecording(files->first.get(), files->second.get(), options.quiet);
+    CheckAfterRecording(files->first.get(), files->second.get(), *interrupt, options.quiet);
   };
 }
 

@@ -1,4 +1,6 @@
 // `races`, and the check that `record --store` makes.
+#include <csignal>
+
 #include "integration/harness/families.h"
 
 namespace samerun {
@@ -94,6 +96,21 @@ TEST(Races, RecordStoresThemUnlessToldNotTo) {
   EXPECT_GT(stored().Number("/books/0/contended_atomics"), 0);
 }
 
+TEST(Races, CtrlCEndsTheCheckAndLeavesTheFilesWhole) {
+  const Workspace space;
+  const Process recorder =
+      space.Start(UnderRecord("a.rec", {"--store", "s.db"}) + Guest("rare_race", {"long_check"}));
+  // One that comes before the check has begun is the guest's.
+  EXPECT_TRUE(Eventually([&] {
+    if (Contains(recorder.Err(), "reused")) killpg(recorder.pid(), SIGINT);
+    return Contains(recorder.Err(), "was not checked");
+  }));
+  EXPECT_TRUE(Exited(recorder.Wait(), 7));
+  EXPECT_TRUE(Exited(space.Samerun({"replay", "a.rec"}), 7));
+  const Json stored(space.Samerun({"store", "show", "--store", "s.db", "--json"}).out);
+  EXPECT_FALSE(stored.Bool("/schedules/0/checked"));
+}
+
 TEST(Races, SamplesOfAServerIncludeItsRareRequests) {
   const Workspace space;
   const std::string port = std::to_string(FreePort());
@@ -109,6 +126,7 @@ TEST(Races, SamplesOfAServerIncludeItsRareRequests) {
   const Outcome whole = space.Samerun({"races", "a.rec", "--json"});
   EXPECT_TRUE(
       Contains(Json(whole.out).String("/races/0/accesses/0/stack/0/function"), "CountRarity"));
+  EXPECT_TRUE(Contains(Json(whole.out).String("/races/0/variable"), "56-byte block"));
   EXPECT_EQ(space.Samerun({"races", "a.rec", "--json", "--sample"}).out, whole.out);
   EXPECT_TRUE(Contains(recorded.err, std::to_string(Json(whole.out).Size("races")) + " data race"));
 }

@@ -33,6 +33,7 @@ SCENARIO(serve) {
   OK(sem_init(&counted, 0, 0));
   Spawn(CountRequests, NULL);
   for (char request; read(client, &request, 1) == 1; PutByte(client, '\n')) {
+    if (*served == 3000) rarities = calloc(7, sizeof *rarities);  // Between two samples.
     OK(pthread_mutex_lock(&mutex));
     if (request == 'r') Together(2, CountRarity);
     OK(pthread_mutex_unlock(&mutex));
@@ -40,4 +41,16 @@ SCENARIO(serve) {
     OK(sem_post(&asked));
     OK(sem_wait(&counted));
   }
+}
+
+THREAD(CountForLong) {
+  for (long i = 0; i < 200000000; ++i) served[i % 4096] = i;
+  return NULL;
+}
+
+// Far quicker to run than to check.
+SCENARIO(long_check) {
+  served = calloc(4096, sizeof *served);
+  for (int i = 0; i < 2; ++i) Together(1, CountForLong);
+  exit(7);
 }

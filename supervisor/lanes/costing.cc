@@ -40,7 +40,7 @@ class CostingReplay : public ReplaySession {
 
 }  // namespace
 
-void PlanLanes(const std::string& recording, const Book& checked, Store& store) {
+std::optional<LanePlan> PlanLanes(const std::string& recording, const Book& checked, Store& store) {
   // The book is the recorded build's, whatever is installed here.
   const Book known = store
                          .Load(checked.program,
@@ -50,11 +50,15 @@ void PlanLanes(const std::string& recording, const Book& checked, Store& store) 
                                  return module != checked.modules.end() ? module->build_id : "";
                                })
                          .book;
-  std::set<Site> ordered(known.atomics.begin(), known.atomics.end());
-  for (const KnownRace& race : known.races) ordered.insert({race.first, race.second});
+  std::set<Site> ordered;
+  for (const Book* book : {&known, &checked}) {
+    ordered.insert(book->atomics.begin(), book->atomics.end());
+    for (const KnownRace& race : book->races) ordered.insert({race.first, race.second});
+  }
   if (known.lane_plan && known.lane_plan->checked &&
-      std::ranges::includes(known.lane_plan->ordered, ordered))
-    return;
+      std::ranges::includes(known.lane_plan->ordered, ordered)) {
+    return std::nullopt;
+  }
   CostingReplay replay(recording);
   replay.planner.Learn({ordered.begin(), ordered.end()}, true);
   replay.Run();
@@ -62,7 +66,7 @@ void PlanLanes(const std::string& recording, const Book& checked, Store& store) 
   // Generated code belongs to no module, so its races and atomics cannot be ordered.
   const bool generated = !ordered.empty() && ordered.begin()->module == ModuleId{};
   if (plan && (replay.keeps_trapping || generated)) plan->parallel_permille = 0;
-  store.Merge({checked.program, checked.modules, {}, {}, {}, plan});
+  return plan;
 }
 
 }  // namespace samerun

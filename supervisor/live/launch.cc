@@ -92,7 +92,7 @@ void PlaceOwnDescriptors(const std::array<int, kOwnFdCount>& sources, rlimit lim
 
 // Nothing that is sent to the guest's group, terminal or unit may end the supervisor, since the
 // guest would die with it.
-void Detach(const Setup& setup, int link) {
+void Detach(const Setup& setup, int link, int kept) {
   setsid();
   for (int number = 1; number <= kMaxSignal; ++number) {
     if (number != SIGCHLD && DefaultActionOf(number) != DefaultAction::kCore)
@@ -106,7 +106,7 @@ void Detach(const Setup& setup, int link) {
   for (const int fd : inherited) {
     if (fd < STDERR_FILENO) {
       dup2(null.get(), fd);
-    } else if (fd != STDERR_FILENO && fd != link && fd != null.get() &&
+    } else if (fd != STDERR_FILENO && fd != link && fd != kept && fd != null.get() &&
                std::ranges::count(setup.own_fds, fd) == 0) {
       close(fd);
     }
@@ -130,7 +130,7 @@ bool Exchange(int link, const T& mine, T& theirs) {
   std::optional<Supervisor> supervisor;
   std::unique_ptr<LiveSession> session;
   try {
-    Detach(setup, link.get());
+    Detach(setup, link.get(), options.before_detaching ? options.before_detaching() : -1);
     supervisor.emplace(world, setup.own_fds[kDoorbellFd]);
     if (pid_t ready = 0; !Exchange(link.get(), getpid(), ready)) _exit(0);
     supervisor->Attach(setup.pid);

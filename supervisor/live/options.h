@@ -51,6 +51,9 @@ struct LiveOptions {
   std::function<void(World&)> prepare;
   std::function<std::unique_ptr<LiveSession>(Supervisor&, const std::string& program)> make_session;
 
+  // Called in the supervisor, while it is in the guest's process group. Returns a descriptor to
+  // keep.
+  std::function<int()> before_detaching;
   // Called in the supervisor, before the guest starts.
   std::function<void()> on_start;
   // Called in the supervisor, after the guest has ended and before its parent knows.
