@@ -31,7 +31,9 @@ TEST_P(ReplayVarying, RepeatsOnEitherCoreOfABusyMachine) {
   ASSERT_TRUE(Succeeded(recorded));
   const BusyMachine busy;
   for (int run = 0; run < Runs(2); ++run) {
-    ASSERT_TRUE(SameBehaviour(recorded, space.Replay("rec", {.core = run}))) << "replay " << run;
+    // Finding where a tight loop was stopped takes ten times as long as the loop ran.
+    const Launch launch{.core = run, .deadline = std::chrono::minutes(3)};
+    ASSERT_TRUE(SameBehaviour(recorded, space.Replay("rec", launch))) << "replay " << run;
   }
 }
 
