@@ -11,6 +11,7 @@
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "enforce/search/board.h"
+#include "schedstore/support/counted.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/explore/explore.h"
@@ -86,10 +87,6 @@ void Check(Arguments& arguments) {
          "a server's orders depend on its clients' timing, so they cannot be stored",
          "leave --store out");
   ChooseRecording(options);
-}
-
-std::string Counted(std::uint64_t number, const char* noun) {
-  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }
 
 double RateOf(const ExploreProgress& progress) {

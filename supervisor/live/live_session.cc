@@ -7,6 +7,7 @@
 
 #include <filesystem>
 
+#include "schedstore/support/counted.h"
 #include "supervisor/report/syscall_name.h"
 #include "supervisor/trace/memory_hash.h"
 
@@ -20,17 +21,14 @@ constexpr std::int64_t kShortestHashInterval = 5 * kSecond;
 constexpr std::int64_t kHashShare = 200;
 
 std::string Summary(const Stats& stats) {
-  const auto count = [](std::uint64_t number, const char* noun) {
-    return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
-  };
   // Rounded down, so that 100.0% means all.
   const std::uint64_t share =
       stats.requests == 0 ? 0 : stats.requests_reused * 1000 / stats.requests;
   // That goes without saying for a server.
   const bool timers_raced = stats.real_time != 0 && stats.requests <= 1;
-  return fmt::format("{} in {}, {}.{}% reused; {}, {}{}", count(stats.requests, "request"),
-                     count(stats.windows, "window"), share / 10, share % 10,
-                     count(stats.schedules, "schedule"), count(stats.preemptions, "preemption"),
+  return fmt::format("{} in {}, {}.{}% reused; {}, {}{}", Counted(stats.requests, "request"),
+                     Counted(stats.windows, "window"), share / 10, share % 10,
+                     Counted(stats.schedules, "schedule"), Counted(stats.preemptions, "preemption"),
                      timers_raced ? "; timers went by real time" : "");
 }
 
