@@ -1,7 +1,5 @@
 #include "enforce/runtime/admission.h"
 
-#include <sys/epoll.h>
-
 #include <algorithm>
 
 #include "enforce/runtime/files.h"
@@ -11,9 +9,9 @@
 #include "enforce/runtime/lanes.h"
 #include "enforce/runtime/lifecycle.h"
 #include "enforce/runtime/mappings.h"
+#include "enforce/runtime/readiness.h"
 #include "enforce/runtime/replies.h"
 #include "enforce/runtime/scheduler.h"
-#include "enforce/runtime/sender.h"
 #include "enforce/runtime/signals.h"
 #include "enforce/runtime/switch_log.h"
 
@@ -24,47 +22,11 @@ constexpr std::int64_t kAdmissionCost = 1000;  // In logical time.
 // How long a wait for the disk may hold back timers that come after it in logical time.
 constexpr std::int64_t kDiskPatience = kSecond;
 
-std::array<epoll_event, 512> events;
-
-bool HasMessages() { return control.messages_taken != control.messages_posted; }
-
-long WaitInKernel(std::int64_t timeout) {
-  const timespec limit = ToTimespec(timeout);
-  control.idle.store(timeout != 0, std::memory_order_relaxed);
-  const long count = Raw(SYS_epoll_pwait2, OwnFd(kEpollFd), events.data(), events.size(),
-                         timeout == kNever ? nullptr : &limit, nullptr);
-  control.idle.store(false, std::memory_order_relaxed);
-  return count;
-}
-
-// Waits up to `timeout` for files to become ready, and leaves them in `events`, by slot: the
-// order of a window must not depend on the order of arrival.
-std::uint32_t AwaitEvents(std::int64_t timeout) {
-  if (control.virtual_clock.on && timeout != 0 && timeout != kNever) {
-    // Only a helper's call takes real time.
-    const bool helped = !state.awaiting_helpers.empty();
-    const std::uint32_t count = helped ? 0 : AwaitEvents(0);
-    if (helped) timeout = std::min(timeout, kMillisecond);
-    if (count == 0 && !HasMessages()) control.virtual_clock.skew += timeout;
-    if (!helped) return count;
-  }
-  if (timeout == 0 && state.registered_files == 0) return 0;
-  // A lane with nothing else to do sends replies itself.
-  long count = timeout != 0 && sender::HasWaiting() ? WaitInKernel(0) : 0;
-  if (count == 0 && timeout != 0) sender::SendWaiting();
-  if (count == 0) count = WaitInKernel(timeout);
-  // The rest are the doorbell, and closed files that stay open outside the guest.
-  auto* const end =
-      std::remove_if(events.begin(), events.begin() + std::max(count, 0L),
-                     [](const epoll_event& event) { return !FileOfToken(event.data.u64); });
-  std::sort(events.begin(), end,
-            [](const epoll_event& a, const epoll_event& b) { return a.data.u32 < b.data.u32; });
-  return end - events.begin();
-}
+Events events;
 
 // One look at the outside. Returns how many clients it found with input.
 std::uint32_t Harvest(std::int64_t timeout) {
-  const std::uint32_t live_count = Replaying() ? 0 : AwaitEvents(timeout);
+  const std::uint32_t live_count = Replaying() ? 0 : AwaitEvents(events, timeout);
   std::uint32_t clients = 0;
   journal::Begin(Tag::kAdmission);
   const std::uint64_t count = std::min(journal::Number(live_count), events.size());

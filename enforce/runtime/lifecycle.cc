@@ -18,6 +18,8 @@ namespace {
 
 // By process slot, because a vfork child shares this memory with its parent.
 std::array<Lane, kMaxProcesses> lanes;
+// By tid: where that thread was last found, so that a signal costs no search of the idle ones.
+std::array<std::uint16_t, kMaxThreads> likely_slots;
 
 void FinishProcess(int wait_status) {
   if (control.searching) search::EndProcess(wait_status);
@@ -70,9 +72,14 @@ void RemoveThread(Thread& thread) {
 }
 
 Thread* FindThread(int tid) {
+  if (tid == 0) return nullptr;
   if (state.current != nullptr && Self().tid == tid) return &Self();
+  std::uint16_t& slot = likely_slots[Word(tid) % likely_slots.size()];
+  if (state.threads[slot].tid == tid) return &state.threads[slot];
   for (Thread& thread : state.threads.touched()) {
-    if (thread.tid == tid && tid != 0) return &thread;
+    if (thread.tid != tid) continue;
+    slot = state.threads.SlotOf(thread);
+    return &thread;
   }
   return nullptr;
 }

@@ -14,7 +14,7 @@ namespace samerun::agent {
 namespace {
 
 constexpr int kFirstRealTime = 32;
-constexpr unsigned kAutoDisarm = 1U << 31;
+constexpr int kContinuedStatus = 0xffff;  // As WIFCONTINUED knows it.
 constexpr SignalSet kStopSignals =
     SignalBit(SIGSTOP) | SignalBit(SIGTSTP) | SignalBit(SIGTTIN) | SignalBit(SIGTTOU);
 
@@ -55,7 +55,7 @@ void Continue(Process& process, bool report) {
   process.stopped = false;
   WakeAll(process.stopped_threads);
   if (!report) return;
-  process.stop_report = 0xffff;
+  process.stop_report = kContinuedStatus;
   PostChildSignal(process, CLD_CONTINUED, SIGCONT);
 }
 
@@ -135,12 +135,14 @@ bool PostSignal(Process& process, Thread* thread, const siginfo_t& info) {
                      DefaultActionOf(number) <= DefaultAction::kCore;
   if (thread == nullptr) {
     AlertSomeThread(process, bit);
-    // No other thread gets ahead of a signal that ends them all.
-    for (Thread& other : process.threads) {
-      if (fatal && (other.mask & bit) == 0) Alert(other);
-    }
   } else if (Wants(*thread, bit)) {
     Alert(*thread);
+  }
+  if (thread == nullptr && fatal) {
+    // No other thread gets ahead of a signal that ends them all.
+    for (Thread& other : process.threads) {
+      if ((other.mask & bit) == 0) Alert(other);
+    }
   }
   for (File* file : state.signal_files) {
     if ((file->signals & bit) != 0) Notify(*file, POLLIN);

@@ -7,6 +7,7 @@
 namespace samerun::agent {
 
 inline constexpr SignalSet kUnblockable = SignalBit(SIGKILL) | SignalBit(SIGSTOP);
+inline constexpr int kAutoDisarm = static_cast<int>(1U << 31);  // A flag of sigaltstack.
 
 // Queues a signal for a process, or for one of its threads. False if too many are queued.
 bool PostSignal(Process& process, Thread* thread, const siginfo_t& info);

@@ -12,7 +12,9 @@ Handler Close, CloseRange, Duplicate, DescriptorPair, Fcntl, Ioctl, Flock, SetLi
 // paths.cc
 Handler Open, ReadLink;
 // transfer.cc
-Handler Receive, Send, TransferMany, Splice, Resize;
+Handler Receive, Send, TransferMany, Resize;
+// splice.cc
+Handler Splice;
 // sockets.cc
 Handler Bind, Accept, Connect, SetSocketOption, Shutdown;
 // poll.cc

@@ -10,8 +10,6 @@
 namespace samerun::agent {
 namespace {
 
-constexpr int kAutoDisarm = static_cast<int>(1U << 31);
-
 bool IsSignal(int signal) { return signal >= 1 && signal <= kMaxSignal; }
 
 // The kernel must know what is ignored: that survives exec, reaps children and opens terminals.

@@ -355,7 +355,6 @@ std::uint64_t Supervisor::Serve(Tracee& tracee, Request request,
       tracee.syscall_traps.clear();
       tracee.wanted_patches.clear();
       return 0;
-
     case Request::kFail:
       throw std::runtime_error(Printable(tracee.ReadText(arguments[0])));
     default:
