@@ -1,14 +1,16 @@
-"""Sections that look for costs which grow with idle threads, connections or history."""
+"""The section that looks for costs which grow with idle threads, connections or history."""
 
+import shutil
 import sqlite3
 from collections import defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 
-from arms import SAMERUN, Scratch, usage_of
+from arms import Scratch, new_scratch
 from plan import Plan, Samples, new_samples, versus_baselines
 from report import figure, median, ratio, row, table
-from server import running
+from server import Server, running
 
 CLIENTS = (1, 64, 1000)
 IDLE_CONNECTIONS = 2000
@@ -36,67 +38,55 @@ def enlarge(store: Path) -> None:
                     ((*old[:column], old[column] ^ copy << 40, *old[column + 1:]) for old in rows))
 
 
+@dataclass(frozen=True)
+class Case:
+    name: str
+    clients: int
+    idle_connections: int = 0
+    flags: tuple[str, ...] = ()
+    large_store: bool = False
+
+
+def cases_of(load: str, clients: int) -> list[Case]:
+    """The usual one is first."""
+    counts = [clients, *sorted(set(CLIENTS) - {clients})]
+    cases = [Case(f"{count} client{'s' * (count > 1)}", count) for count in counts]
+    cases.append(Case(f"{IDLE_CONNECTIONS} more, idle", clients, IDLE_CONNECTIONS))
+    cases.append(Case(f"A store {GROWTH} times the size", clients, large_store=True))
+    if "-" in load:
+        cases.append(Case("A small buffer pool", clients, flags=(SMALL_POOL,)))
+    return cases
+
+
+def start(stack: ExitStack, load: str, case: Case, arm: str, trained: Scratch) -> Server:
+    scratch = stack.enter_context(new_scratch())
+    for store in trained.path.glob("*.db"):
+        shutil.copy(store, scratch.path)
+    if case.large_store and arm == "run":
+        enlarge(scratch.store)
+    flags = [*ROOM_FOR_CLIENTS[load.split("-")[0]], *case.flags]
+    server = stack.enter_context(running(load, scratch, scratch.wrapper(arm), flags))
+    stack.enter_context(server.idle_connections(case.idle_connections))
+    return server
+
+
 def scale(plan: Plan) -> None:
     """throughput with few, many and idle clients, a small buffer pool and a large store"""
     def measure(load: str, scratch: Scratch) -> None:
-        cases: defaultdict[str, Samples] = defaultdict(new_samples)
-        flags = ROOM_FOR_CLIENTS[load.split("-")[0]]
-        usual = f"{plan.clients} clients"
-
-        def serve_once(case: str, arm: str, *more_flags: str) -> None:
-            with running(load, scratch, scratch.wrapper(arm), [*flags, *more_flags]) as server:
-                cases[case][arm].append(server.serve(plan.seconds, plan.clients).rate)
-
+        cases = cases_of(load, plan.clients)
+        rates: defaultdict[Case, Samples] = defaultdict(new_samples)
         plan.train(load, scratch)
-        for arm in plan.turns():
-            with running(load, scratch, scratch.wrapper(arm), flags) as server:
-                cases[usual][arm].append(server.serve(plan.seconds, plan.clients).rate)
-                with server.idle_connections(IDLE_CONNECTIONS):
-                    rate = server.serve(plan.seconds, plan.clients).rate
-                cases[f"{IDLE_CONNECTIONS} more, idle"][arm].append(rate)
-                for clients in sorted(set(CLIENTS) - {plan.clients}):
-                    case = f"{clients} client{'s' * (clients > 1)}"
-                    cases[case][arm].append(server.serve(plan.seconds, clients).rate)
-            if "-" in load:
-                serve_once("A small buffer pool", arm, SMALL_POOL)
-        if "run" in plan.arms:
-            enlarge(scratch.store)
-            for _ in range(plan.rounds):
-                serve_once(f"A store {GROWTH} times the size", "run")
-        for case, rates in cases.items():
-            for arm in list(rates):
-                row(load, case, arm, figure(median(rates[arm])), *versus_baselines(rates, arm),
-                    ratio(rates[arm], cases[usual][arm]))
+        # All servers stay up, so that every case can be compared with the usual one in each round.
+        with ExitStack() as stack:
+            servers = {(case, arm): start(stack, load, case, arm, scratch)
+                       for case in cases for arm in plan.arms}
+            for number in range(plan.rounds):
+                for case, arm in reversed(servers) if number % 2 else servers:
+                    served = servers[case, arm].serve(plan.seconds, case.clients)
+                    rates[case][arm].append(served.rate)
+        for case, arm in servers:
+            row(load, case.name, arm, figure(median(rates[case][arm])),
+                *versus_baselines(rates[case], arm), ratio(rates[case][arm], rates[cases[0]][arm]))
 
     table("Scale", "Load", "Case", "Arm", "Requests/s", "/ pinned", "/ native", "/ the first case")
     plan.for_each([load for load in plan.loads if load.split("-")[0] in ROOM_FOR_CLIENTS], measure)
-
-
-def commands(plan: Plan) -> None:
-    """time and memory of the commands that read a recording or a store, small and large"""
-    def measure(load: str, scratch: Scratch) -> None:
-        recording, store = str(scratch.recording), f"--store={scratch.store}"
-        timed = {
-            "show": ["show", recording],
-            "replay": ["replay", recording],
-            "show --html": ["show", recording, "--no-races", f"--html={scratch.path}/page.html"],
-            "races --sample": ["races", "--sample", recording],
-            "store learn": ["store", "learn", recording, store],
-            **{f"store {verb}": ["store", verb, store] for verb in ("list", "show", "check", "gc")},
-        }
-        cells: defaultdict[str, list[str]] = defaultdict(list)
-        for growth in (1, GROWTH):
-            with running(load, scratch, scratch.wrapper("record")) as server:
-                server.serve(growth * plan.seconds, plan.clients)
-            for name, arguments in timed.items():
-                usage = usage_of([SAMERUN, *arguments], statuses=(0, 1))
-                cells[name] += [figure(usage.seconds, 2), figure(usage.peak_megabytes)]
-            if growth == 1:
-                enlarge(scratch.store)
-        for name in timed:
-            row(load, name, *cells[name])
-
-    if "record" in plan.arms:
-        table(f"Commands, on {plan.seconds} s of load and on {GROWTH} times as much", "Load",
-              "Command", "s", "Peak MB", "s, large", "Peak MB, large")
-        plan.for_each(plan.loads, measure)

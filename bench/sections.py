@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterable, Sequence
 
 from arms import BASELINES, BUILD, LANE_ARMS, SAMERUN, Scratch, seconds_of, usage_of
+from commands import commands
 from plan import Plan, new_samples, versus_baselines
 from report import figure, median, percent, quotient, ratio, row, table
-from scale import commands, scale
+from scale import scale
 from server import running
 
 FIRST_LANE = "First lane's share of CPU time"
@@ -124,20 +125,23 @@ def memory(plan: Plan) -> None:
 def recording(plan: Plan) -> None:
     """bytes on disk for each request, and replay time"""
     def measure(load: str, scratch: Scratch) -> None:
-        with running(load, scratch, scratch.wrapper("record")):
-            pass
-        idle_size = scratch.recording.stat().st_size
+        # A database reads its tables once, during the warm-up.
         with running(load, scratch, scratch.wrapper("record")) as server:
+            warm_up = server.serve(plan.train_seconds, plan.clients).rate
+        warm_size = scratch.recording.stat().st_size
+        with running(load, scratch, scratch.wrapper("record")) as server:
+            more = server.serve(plan.train_seconds, plan.clients).rate - warm_up
             requests = server.serve(plan.seconds, plan.clients).rate * plan.seconds
+            requests += more * plan.train_seconds
         recorded = time.perf_counter() - server.started
         size = scratch.recording.stat().st_size
         replayed = seconds_of([SAMERUN, "replay", str(scratch.recording)])
-        row(load, figure(idle_size / 1e6, 1), figure(size / 1e6, 1),
-            figure(quotient(size - idle_size, requests), 1), figure(recorded, 1),
+        row(load, figure(warm_size / 1e6, 1), figure(size / 1e6, 1),
+            figure(quotient(size - warm_size, requests), 1), figure(recorded, 1),
             figure(replayed, 1), ratio([replayed], [recorded]))
 
     if "record" in plan.arms:
-        table("Recordings", "Load", "MB, boot and shutdown only", "MB with load",
+        table("Recordings", "Load", "MB after the warm-up", "MB with load",
               "Bytes a request", "Recorded s", "Replayed s", "Replayed / recorded")
         plan.for_each(plan.loads, measure)
 

@@ -61,6 +61,7 @@ class Server:
         self._load = load
         self._port = port
         self._process = process
+        self.pid = process.pid
         self.started = time.perf_counter()
         self.boot_seconds = math.nan
 
@@ -89,15 +90,15 @@ class Server:
             yield
 
     def first_lane_seconds(self) -> float:
-        return first_thread_seconds(self._process.pid)
+        return first_thread_seconds(self.pid)
 
     def cpu_seconds(self) -> float:
-        ticks = Path(f"/proc/{self._process.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+        ticks = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
         return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def megabytes(self) -> float:
         """Proportional set size, so that what the processes share counts once."""
-        rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family_of(self._process.pid))
+        rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family_of(self.pid))
         return sum(int(proc_fields(rollup).get("Pss", 0)) for rollup in rollups) * 1024 / 1e6
 
 

@@ -20,7 +20,7 @@
 #include "schedstore/support/counted.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
-#include "supervisor/live/launch.h"
+#include "supervisor/live/find_program.h"
 #include "supervisor/report/recording_header.h"
 
 namespace samerun {

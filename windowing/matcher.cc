@@ -85,6 +85,15 @@ RequestSchedule* Matcher::Named(ScheduleId id) {
   return nullptr;
 }
 
+RequestSchedule* Matcher::ScheduleOf(const PathTrie::Entry& end) {
+  std::uint32_t& index = end.schedule_index;
+  if (index < schedule_count_ && schedules_[index].id == end.edge.schedule)
+    return &schedules_[index];
+  RequestSchedule* schedule = Named(end.edge.schedule);
+  if (schedule != nullptr) index = schedule - schedules_.data();
+  return schedule;
+}
+
 // A new path joins the narrowest schedule whose precondition holds, or else starts its own. What
 // somebody approved or banned stays as they saw it.
 RequestSchedule* Matcher::ScheduleForNewPath(const Cursor& cursor) {
@@ -131,7 +140,7 @@ void Matcher::EndRequest(Cursor& cursor) {
       end = trie_.Learn(cursor.node, kEnd, window_, schedule->id);
     }
   }
-  RequestSchedule* schedule = end == nullptr ? nullptr : Named(end->edge.schedule);
+  RequestSchedule* schedule = end == nullptr ? nullptr : ScheduleOf(*end);
   if (schedule == nullptr) {
     cursor.miss = Miss::kNewPath;
   } else {

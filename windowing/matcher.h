@@ -105,6 +105,7 @@ class Matcher {
 
   void Leave(Cursor& cursor, const Step& step);
   RequestSchedule* Named(ScheduleId id);
+  RequestSchedule* ScheduleOf(const PathTrie::Entry& end);
   RequestSchedule* ScheduleForNewPath(const Cursor& cursor);
   void Refine(RequestSchedule& schedule, const RequestInput& input);
   void CountWindowOrder();

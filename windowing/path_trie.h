@@ -17,6 +17,7 @@ class PathTrie {
     std::uint64_t born;  // The window in which it was learned; 0 if it came from the store.
     Edge edge;
     std::uint32_t successor;  // The index of the entry that was last taken after this one.
+    mutable std::uint32_t schedule_index;  // Where the matcher last found `edge.schedule`.
   };
 
   // Find() for a walk, which mostly goes as it did the last time. That guess is fetched into the
@@ -61,7 +62,7 @@ class PathTrie {
     if (slot == 0) {
       const std::uint32_t count = size();
       if (count == kMaxEdges) return nullptr;
-      entries_[count] = {name, born, edge, 0};
+      entries_[count] = {name, born, edge, 0, 0};
       slot = count + 1;
       size_.store(count + 1, std::memory_order_release);
     }

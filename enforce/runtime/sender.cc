@@ -61,7 +61,7 @@ void Serve() {
 
 // A guest that connects may be its own client, and what it sends to itself must arrive in the next
 // window, whatever the timing.
-bool MayUseHelper() { return !control.searching && control.own_traffic == 0; }
+bool MayUseHelper() { return !control.searching && control.connections_made == 0; }
 
 void Retire() {
   while (retired != posted && At(retired).sent.load(std::memory_order_acquire)) ++retired;

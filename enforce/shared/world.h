@@ -271,8 +271,8 @@ struct Control {
   std::array<KnownFile, 4096> known_files;
   std::array<std::uint64_t, 4096> loaded_regions;
   JournalRing journal;
-  bool patches_wanted;        // No more threads should go away until kPatch has been asked.
-  std::uint64_t own_traffic;  // How many stream connections the guest has made as a client.
+  bool patches_wanted;             // No more threads should go away until kPatch has been asked.
+  std::uint64_t connections_made;  // How many stream connections the guest has made as a client.
 };
 
 struct World {

@@ -79,7 +79,7 @@ long Connect(const Call& call) {
   file->answers = false;
   const long result = file->nonblocking ? Pass(call) : StartConnecting(call);
   if (file->stream_socket && (result == 0 || result == -EINPROGRESS || result == -EAGAIN)) {
-    ++control.own_traffic;
+    ++control.connections_made;
   }
   if (file->nonblocking) return result;
   // A Unix socket whose listener has a full backlog gives no event when there is room.

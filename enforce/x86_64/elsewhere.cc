@@ -4,6 +4,7 @@
 #include "enforce/runtime/code_map.h"
 #include "enforce/x86_64/context.h"
 #include "enforce/x86_64/vector_state.h"
+#include "enforce/x86_64/vsyscall.h"
 
 namespace samerun::agent {
 namespace {
@@ -33,8 +34,14 @@ void OnSignalElsewhere(const siginfo_t& info, greg_t* registers) {
   const bool interrupted = info.si_code <= 0;
   // A trampoline may have registers in this lane's scratch words.
   if (interrupted && InTrampoline(pc)) return;
-  if (!interrupted && info.si_signo == SIGSYS) pc -= 2;
-  if (info.si_code == SI_KERNEL && info.si_signo == SIGTRAP) pc -= 1;
+  if (!interrupted && info.si_signo == SIGSYS && VsyscallAt(Word(info.si_call_addr))) {
+    // The kernel has returned from the function already.
+    registers[REG_RSP] -= sizeof pc;
+    pc = Word(info.si_call_addr);
+  } else if (!interrupted && info.si_signo == SIGSYS) {
+    pc -= kSyscallLength;
+  }
+  if (info.si_code == SI_KERNEL && info.si_signo == SIGTRAP) pc -= kTrapLength;
   reinterpret_cast<Elsewhere&>(ThisLane()).trapped = pc != Word(registers[REG_RIP]);
   EnterThroughDetour(ThisLane(), registers,
                      {interrupted ? pc : 0, pc, kRecallDetour, 0, 0, 0, 0, {}});

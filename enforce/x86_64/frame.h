@@ -32,6 +32,9 @@ enum Register {
   kR15
 };
 
+inline constexpr std::uint64_t kSyscallLength = 2;
+inline constexpr std::uint64_t kTrapLength = 1;
+
 struct Frame {
   std::array<std::uint64_t, 16> registers;
   std::uint64_t flags;

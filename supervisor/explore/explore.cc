@@ -7,8 +7,8 @@
 #include "schedstore/store.h"
 #include "supervisor/explore/chaos_search.h"
 #include "supervisor/explore/confirmation.h"
-#include "supervisor/live/launch.h"
-#include "supervisor/trace/x86_64/registers.h"
+#include "supervisor/live/find_program.h"
+#include "supervisor/trace/x86_64/this_cpu.h"
 
 namespace samerun {
 namespace {

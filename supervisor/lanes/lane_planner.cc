@@ -9,7 +9,7 @@
 #include "enforce/patch/elf_image.h"
 #include "enforce/patch/x86_64/lock_scan.h"
 #include "schedstore/support/error.h"
-#include "supervisor/trace/x86_64/registers.h"
+#include "supervisor/trace/x86_64/this_cpu.h"
 
 namespace samerun {
 namespace {

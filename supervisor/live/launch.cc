@@ -1,8 +1,6 @@
 #include "supervisor/live/launch.h"
 
-#include <elf.h>
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/personality.h>
@@ -15,33 +13,16 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <sstream>
 
 #include "enforce/shared/descriptor_limit.h"
 #include "schedstore/support/printable.h"
+#include "supervisor/live/find_program.h"
 #include "supervisor/live/live_session.h"
 #include "supervisor/trace/filter.h"
+#include "supervisor/trace/x86_64/this_cpu.h"
 
 namespace samerun {
 namespace {
-
-constexpr int kNotExecutable = 126;
-constexpr int kNotFound = 127;
-
-void CheckArchitecture(const std::string& path) {
-  Elf32_Ehdr header{};
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (read(file.get(), &header, sizeof header) < 20 ||
-      std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
-    return;
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
-    throw UserError(
-        Cause{fmt::format(
-            "{} is {}", Printable(path),
-            header.e_ident[EI_CLASS] == ELFCLASS32 ? "a 32-bit program" : "built for another CPU")},
-        Remedy{"use a 64-bit build of it for x86-64"});
-  }
-}
 
 // What the guest inherits from whoever started us.
 Setup InheritedSetup(const LiveOptions& options) {
@@ -208,35 +189,6 @@ bool StartSupervisor(World& world, const LiveOptions& options, const std::string
 }
 
 }  // namespace
-
-std::string FindProgram(const std::string& name) {
-  std::vector<std::string> candidates;
-  if (name.find('/') != std::string::npos) {
-    candidates.push_back(name);
-  } else if (!name.empty()) {
-    const char* path = std::getenv("PATH");
-    std::istringstream folders(path != nullptr ? path : "/bin:/usr/bin");
-    for (std::string folder; std::getline(folders, folder, ':');) {
-      candidates.push_back((folder.empty() ? "." : folder) + "/" + name);
-    }
-  }
-  std::string unusable;
-  for (const std::string& candidate : candidates) {
-    std::error_code error;
-    if (std::filesystem::is_regular_file(candidate, error) &&
-        access(candidate.c_str(), X_OK) == 0) {
-      CheckArchitecture(candidate);
-      return candidate;
-    }
-    if (unusable.empty() && std::filesystem::exists(candidate, error)) unusable = candidate;
-  }
-  if (!unusable.empty()) {
-    throw UserError(Cause{Printable(unusable) + " is not an executable file"},
-                    Remedy{"name a program, or make it executable with chmod +x"}, kNotExecutable);
-  }
-  throw UserError(Cause{"the program '" + Printable(name) + "' was not found"},
-                  Remedy{"check its name and PATH, or give its full path"}, kNotFound);
-}
 
 int Launch(const LiveOptions& options) {
   CheckMachine();

@@ -10,6 +10,7 @@
 #include "schedstore/support/counted.h"
 #include "supervisor/report/syscall_name.h"
 #include "supervisor/trace/memory_hash.h"
+#include "supervisor/trace/x86_64/this_cpu.h"
 
 namespace samerun {
 namespace {

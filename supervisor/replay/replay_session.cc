@@ -16,6 +16,7 @@
 #include "supervisor/replay/divergence.h"
 #include "supervisor/trace/memory_hash.h"
 #include "supervisor/trace/x86_64/registers.h"
+#include "supervisor/trace/x86_64/this_cpu.h"
 
 namespace samerun {
 namespace {

@@ -13,6 +13,7 @@
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/trace/boot_image.h"
+#include "supervisor/trace/x86_64/inject_agent.h"
 #include "supervisor/trace/x86_64/registers.h"
 
 namespace samerun {
@@ -279,7 +280,7 @@ void Supervisor::ReassignTurn() {
 }
 
 int Supervisor::OnSignal(Tracee& tracee, const siginfo_t& info) {
-  if (session_->OnSignal(tracee, info)) return 0;
+  if (ServeVsyscall(tracee, info) || session_->OnSignal(tracee, info)) return 0;
   const int signal = info.si_signo;
   const bool from_cpu = info.si_code > 0 && DefaultActionOf(signal) == DefaultAction::kCore;
   if (signal == SIGSYS && info.si_code == kSeccompTrap) {

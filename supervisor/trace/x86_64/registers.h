@@ -5,10 +5,7 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "enforce/x86_64/frame.h"
 #include "supervisor/trace/tracee.h"
@@ -50,9 +47,6 @@ class Registers {
   user_regs_struct raw_{};
 };
 
-inline constexpr std::uint64_t kSyscallLength = 2;
-inline constexpr std::uint64_t kTrapLength = 1;
-
 // DigestOfVectors() of its registers.
 std::uint64_t VectorDigest(const Tracee& tracee);
 
@@ -62,18 +56,7 @@ std::optional<SiteKind> CycleReaderAt(const Tracee& tracee, std::uint64_t addres
 // Makes a thread that is in guest code enter the agent, as if a trampoline were at its pc.
 void SendIntoAgent(Tracee& tracee, Registers& registers, SiteKind kind);
 
-// Maps the agent into a tracee at its exec stop and sets it to boot. False if it died meanwhile.
-// `on_signal` takes each signal that stops it on the way.
-bool InjectAgent(Tracee& tracee, int image_fd, int world_fd,
-                 const std::function<void(const siginfo_t&)>& on_signal);
-
-// The XSAVE components that this machine has and a context can hold.
-std::uint64_t AvailableVectorState(bool portable);
-// Of the cycle counter, measured over a millisecond.
-std::uint64_t CyclesPerMicrosecond();
-// Throws UserError if this CPU or kernel cannot run the agent.
-void CheckMachine();
-// The names of the CPU features that a guest is shown here.
-std::vector<std::string> VisibleCpuFeatures(bool portable);
+// If the signal comes from a call into the vsyscall page, has the agent answer it.
+bool ServeVsyscall(Tracee& tracee, const siginfo_t& info);
 
 }  // namespace samerun
