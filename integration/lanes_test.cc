@@ -34,7 +34,8 @@ std::string NameOf(const testing::TestParamInfo<const char*>& info) { return inf
 using LanesSynchronized = Lanes;
 INSTANTIATE_TEST_SUITE_P(, LanesSynchronized,
                          testing::Values("ordered_by_mutex", "ordered_by_stdio", "ordered_by_write",
-                                         "ordered_by_faults", "ordered_by_disk"),
+                                         "ordered_by_faults", "ordered_by_disk",
+                                         "ordered_with_vsyscalls"),
                          NameOf);
 
 TEST_P(LanesSynchronized, GiveOneOutputOnceCostsAreLearned) {

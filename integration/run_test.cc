@@ -2,6 +2,7 @@
 #include "integration/harness/families.h"
 
 #include <elf.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 
@@ -151,7 +152,8 @@ TEST(Run, RefusesA32BitProgram) {
 }
 
 TEST(Run, SaysSoWhenPtraceIsForbidden) {
-  const Argv command = Guest("tool", {"without_ptrace"}) + UnderRun() + Argv{"echo", "ran"};
+  const Argv command = Guest("deny_syscall", {"errno", std::to_string(SYS_ptrace)}) + UnderRun() +
+                       Argv{"echo", "ran"};
   const Outcome outcome = Workspace().RunNatively(command, kWithoutLeakCheck);
   EXPECT_TRUE(Refused(outcome, 125, "ptrace"));
   EXPECT_EQ(outcome.out, "");

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "integration/guests/scenario.h"
+#include "integration/guests/x86_64/vsyscall.h"
 
 enum { kThreads = 4, kRounds = 12 };
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -52,6 +53,11 @@ PARALLEL(ordered_by_mutex, total) {
 PARALLEL(ordered_by_stdio, total) { printf("%ld", who); }
 
 PARALLEL(ordered_by_write, total) { CHECK_EQ(write(STDOUT_FILENO, &"abcd"[who], 1), 1); }
+
+PARALLEL(ordered_with_vsyscalls, total) {
+  MicrosecondsWithoutVdso();
+  Touch_ordered_by_mutex(who);
+}
 
 // The same helpers take steps and write to the disk.
 PARALLEL(ordered_by_disk, total) {

@@ -1,9 +1,4 @@
 // Scenarios that take arguments or need something from outside. Particular tests drive them.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
-#include <sys/prctl.h>
-
 #include "integration/guests/loopback.h"
 
 static int Number(int index) { return atoi(guest_argv[index + 1]); }
@@ -33,19 +28,6 @@ SCENARIO(await_term) {
   Handle(SIGTERM, CountSignal, 0);
   puts("ready");
   AWAIT(signals_counted > 0);
-}
-
-// without_ptrace COMMAND...: runs the command as a service manager that forbids ptrace would.
-SCENARIO(without_ptrace) {
-  struct sock_filter program[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-  OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, program}));
-  OK(execv(guest_argv[2], guest_argv + 2));
 }
 
 // A server of counters with a thread for each client. A request is "get KEY\n" or "add KEY\n",

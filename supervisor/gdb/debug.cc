@@ -7,7 +7,6 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -20,6 +19,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "schedstore/support/descriptors.h"
 #include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/gdb/program.h"
@@ -128,10 +128,7 @@ void MentionCrashElsewhere(const Machine& machine) {
 void RunServer(const DebugOptions& options, const std::function<UniqueFd(int quit)>& connect) {
   const UniqueFd quit = WatchForQuit();
   // Each process of each checkpoint takes a few descriptors.
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  RaiseDescriptorLimit();
   try {
     Machine machine({.recording = options.recording, .show_progress = false});
     machine.SetPoll(

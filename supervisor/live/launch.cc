@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "enforce/shared/descriptor_limit.h"
+#include "schedstore/support/descriptors.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/live/find_program.h"
 #include "supervisor/live/live_session.h"
@@ -93,10 +94,7 @@ void Detach(const Setup& setup, int link, int kept) {
     }
   }
   // Each guest process takes three descriptors here.
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  RaiseDescriptorLimit();
 }
 
 template <typename T>

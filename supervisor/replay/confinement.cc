@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "schedstore/support/descriptors.h"
 #include "schedstore/support/error.h"
 #include "supervisor/trace/filter.h"
 #include "supervisor/trace/shared_world.h"
@@ -18,10 +19,7 @@ namespace samerun {
 
 void ConfineAndExec(const Setup& setup, const std::array<int, kOwnFdCount>& sources,
                     bool show_output) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  RaiseDescriptorLimit();
   const int highest = std::ranges::max(setup.own_fds);
   std::array<int, kOwnFdCount> moved{};
   for (int i = 0; i < kOwnFdCount; ++i)

@@ -1,10 +1,9 @@
 // Instructions whose results differ from run to run, or from core to core.
 #include <cpuid.h>
-#include <sys/auxv.h>
-#include <sys/time.h>
 #include <x86intrin.h>
 
 #include "integration/guests/scenario.h"
+#include "integration/guests/x86_64/vsyscall.h"
 
 struct Leaf {
   unsigned eax, ebx, ecx, edx;
@@ -58,16 +57,4 @@ SCENARIO(cpuid_apic_id) {
   printf("%u\n", Cpuid(1).ebx >> 24);
 }
 
-// As older Go programs and static glibc do, it falls back to the vsyscall page if it has no vDSO.
-SCENARIO(time_without_vdso) {
-  int (*get_time)(struct timeval*, void*) = gettimeofday;
-  time_t (*get_seconds)(time_t*) = time;
-  if (getauxval(AT_SYSINFO_EHDR) == 0) {
-    get_time = (typeof(get_time))0xffffffffff600000;
-    get_seconds = (typeof(get_seconds))0xffffffffff600400;
-  }
-  struct timeval now;
-  OK(get_time(&now, NULL));
-  CHECK(labs(get_seconds(NULL) - now.tv_sec) < 600);
-  printf("%ld\n", now.tv_usec);
-}
+SCENARIO(time_without_vdso) { printf("%ld\n", MicrosecondsWithoutVdso()); }
