@@ -4,13 +4,11 @@
 #include <csignal>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
 
 #include "cli/command.h"
 #include "cli/json_output.h"
 #include "cli/sarif.h"
 #include "schedstore/store.h"
-#include "schedstore/support/error.h"
 #include "schedstore/support/printable.h"
 #include "supervisor/infer/infer.h"
 #include "supervisor/report/report.h"
@@ -113,9 +111,7 @@ std::string AsSarif(const Inference& inference) {
 }
 
 int RunInference(const Arguments& arguments) {
-  if (arguments.json && arguments.sarif) {
-    throw UserError(Cause{"--json and --sarif both write to stdout"}, Remedy{"choose one"});
-  }
+  RequireOneFormat(arguments.json, arguments.sarif);
   std::signal(SIGXFSZ, SIG_IGN);
   // A store that cannot be used is refused now. It must not be open while a search forks.
   const auto open_store = [&] { return Store(arguments.store, Store::Access::kReadWrite); };

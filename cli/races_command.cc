@@ -14,6 +14,7 @@
 
 #include "cli/command.h"
 #include "cli/races_report.h"
+#include "cli/sarif.h"
 #include "cli/text_file.h"
 #include "schedstore/store.h"
 #include "schedstore/support/error.h"
@@ -57,9 +58,7 @@ void AwaitCheck(pid_t check, const InterruptWatch& interrupt, bool quiet) {
 }
 
 int CheckRecording(const Arguments& arguments) {
-  if (arguments.json && arguments.sarif) {
-    throw UserError(Cause{"--json and --sarif both write to stdout"}, Remedy{"choose one"});
-  }
+  RequireOneFormat(arguments.json, arguments.sarif);
   Suppressions suppressions;
   if (!arguments.suppressions.empty()) {
     suppressions = {ReadTextFile(arguments.suppressions, kLargestSuppressions),

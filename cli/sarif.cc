@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/json_output.h"
+#include "schedstore/support/error.h"
 
 namespace samerun {
 namespace {
@@ -49,6 +50,12 @@ Json Convert(const SarifResult& result) {
 }
 
 }  // namespace
+
+void RequireOneFormat(bool json, bool sarif) {
+  if (json && sarif) {
+    throw UserError(Cause{"--json and --sarif both write to stdout"}, Remedy{"choose one"});
+  }
+}
 
 std::string ToSarif(const std::vector<SarifRule>& rules, const std::vector<SarifResult>& results) {
   Json run{{"results", Json::array()}};

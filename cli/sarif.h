@@ -24,6 +24,9 @@ struct SarifResult {
   std::vector<Stack> stacks;  // The last gives the result its place.
 };
 
+// Throws UserError if a command was given both --json and --sarif.
+void RequireOneFormat(bool json, bool sarif);
+
 std::string ToSarif(const std::vector<SarifRule>& rules, const std::vector<SarifResult>& results);
 
 }  // namespace samerun

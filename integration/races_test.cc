@@ -77,6 +77,7 @@ TEST(Races, CanBeSuppressed) {
   EXPECT_TRUE(Succeeded(quiet));
   EXPECT_TRUE(Contains(quiet.out, "suppressed"));
   EXPECT_TRUE(Refused(space.Samerun({"races", "a.rec", "--suppressions", "bad"}), 125, "bad:2"));
+  EXPECT_TRUE(Refused(space.Samerun({"races", "a.rec", "--json", "--sarif"}), 125, "choose one"));
   EXPECT_TRUE(Refused(space.Samerun({"races", "known"}), 125, "known"));
 }
 
