@@ -142,9 +142,19 @@ void Detector::OnOrder(ThreadId from, ThreadId to, Instant moment) {
   Publish(from, moment, ClockOf(to));
 }
 
+void Detector::SwitchTo(ThreadId thread) {
+  for (Recent* store : repeated_) {
+    DateStore(*store);
+    store->listed = false;
+  }
+  repeated_.clear();
+  running_ = thread;
+  ++era_;
+}
+
 void Detector::OnAccess(const Access& access) {
   const AccessProbe& probe = *access.probe;
-  if (std::exchange(running_, access.thread) != access.thread) ++era_;
+  if (access.thread != running_) SwitchTo(access.thread);
   if (probe.writes()) {
     Check(access);
   } else if (!reads_.Covers(access.location, access.size, era_) && Check(access)) {
@@ -152,50 +162,56 @@ void Detector::OnAccess(const Access& access) {
   }
 }
 
-bool Detector::Check(const Access& access) {
+inline bool Detector::Check(const Access& access) {
   const AccessProbe& probe = *access.probe;
   constexpr std::uint64_t kSpread = 0x9e3779b97f4a7c15;
   Recent& recent = recent_[((access.location + probe.number * 4099UL) * kSpread >> 40) % kRecent];
-  if (recent.location == access.location && recent.era == era_ && recent.probe == probe.number &&
-      (!probe.writes() || RenewStore(*recent.list, access))) {
-    return recent.clean;
+  if (recent.location != access.location || recent.era != era_ || recent.probe != probe.number) {
+    return CheckAnew(access, recent);
   }
+  if (probe.writes()) {
+    recent.repeated = access.moment;
+    if (!std::exchange(recent.listed, true)) repeated_.push_back(&recent);
+  }
+  return recent.clean;
+}
+
+bool Detector::CheckAnew(const Access& access, Recent& recent) {
+  const AccessProbe& probe = *access.probe;
+  DateStore(recent);
   Know(probe);
-  List* list = nullptr;
   bool plain = true;
   const auto conflicts = [this] { return conflicts_ + (twin_ != nullptr ? twin_->conflicts_ : 0); };
   const std::uint64_t before = conflicts();
   ForEachWord(access.location, access.size, [&](Location word, std::uint8_t mask) {
-    list = &shadow_.At(word);
-    if (list->size != 0 && shadow_.CellsOf(*list)[0].thread != access.thread) Share(*list, word);
-    plain &= OnWord(access, *list, word, mask);
-    if (twin_ == nullptr || !list->flagged) return;
+    List& list = shadow_.At(word);
+    if (list.size != 0 && shadow_.CellsOf(list)[0].thread != access.thread) Share(list, word);
+    plain &= OnWord(access, list, word, mask);
+    if (twin_ == nullptr || !list.flagged) return;
     twin_->Know(probe);
     twin_->OnWord(access, twin_->shadow_.At(word), word, mask);
   });
   const bool clean = plain && conflicts() == before;
   if (plain && probe.size != 0 && access.location % kWordSize + probe.size <= kWordSize) {
-    recent = {access.location, era_, list, probe.number, clean};
+    recent = {access.location, era_, probe.number, clean, recent.listed, 0};
   }
   return clean;
 }
 
-// A store may yet prove to be a release.
-bool Detector::RenewStore(const List& list, const Access& access) {
-  if (twin_ != nullptr && list.flagged &&
-      !twin_->RenewStore(twin_->shadow_.At(access.location), access)) {
-    return false;
-  }
-  const std::span<Cell> cells = shadow_.CellsOf(list);
-  for (std::size_t i = cells.size(); i-- > 0;) {
-    Cell& cell = cells[i];
-    if (cell.probe == access.probe->number && cell.thread == access.thread &&
-        (cell.mask >> access.location % kWordSize & 1) != 0) {
-      cell.moment = access.moment;
-      return true;
+void Detector::DateStore(Recent& store) {
+  const Instant moment = std::exchange(store.repeated, 0);
+  if (moment == 0) return;
+  const auto date = [&](Shadow<Cell>& shadow) {
+    const List& list = shadow.At(store.location);
+    for (Cell& cell : shadow.CellsOf(list)) {
+      if (cell.probe == store.probe && cell.thread == running_ && cell.moment < moment &&
+          (cell.mask >> store.location % kWordSize & 1) != 0) {
+        cell.moment = moment;
+      }
     }
-  }
-  return false;
+    return list.flagged;
+  };
+  if (date(shadow_) && twin_ != nullptr) date(twin_->shadow_);
 }
 
 bool Detector::OnWord(const Access& access, List& list, Location word, std::uint8_t mask) {

@@ -84,9 +84,10 @@ class Detector final : public Listener {
   struct Recent {
     Location location;
     std::uint64_t era;
-    List* list;
     std::uint32_t probe;
-    bool clean;  // As Check returned.
+    bool clean;        // As Check returned.
+    bool listed;       // In `repeated_`.
+    Instant repeated;  // When a store was last made again, unless its cell knows that.
   };
 
   Clock& ClockOf(ThreadId thread);
@@ -98,8 +99,11 @@ class Detector final : public Listener {
   void Know(const AccessProbe& probe);
   // True if it is now known that the access is plain and has no conflict.
   bool Check(const Access& access);
-  // Moves an earlier store by this instruction up to now. False if the word has forgotten it.
-  bool RenewStore(const List& list, const Access& access);
+  // Out of line, so that the common case above it stays small.
+  [[gnu::noinline]] bool CheckAnew(const Access& access, Recent& recent);
+  // Dates the running thread's store by its last repetition, since it may prove to be a release.
+  void DateStore(Recent& store);
+  void SwitchTo(ThreadId thread);
   // True if the access is plain.
   bool OnWord(const Access& access, List& list, Location word, std::uint8_t mask);
   void OnConflict(const Cell& earlier, const Access& later, bool atomic, std::uint64_t address);
@@ -111,6 +115,7 @@ class Detector final : public Listener {
   Detector* twin_ = nullptr;
   Shadow<Cell> shadow_;
   std::vector<Recent> recent_{kRecent};
+  std::vector<Recent*> repeated_;
   RepeatedReads reads_;
   std::uint64_t era_ = 1;  // Grows when a clock is published, memory is fresh, or threads switch.
   std::uint64_t conflicts_ = 0;

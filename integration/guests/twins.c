@@ -203,6 +203,23 @@ BODY(SpinForLong) {
 }
 TWINS(counted_spin) { Pair(SpinForLong); }
 
+// It is the last store of one instruction that releases.
+static volatile int steps = 3;
+BODY(ReportProgress) {
+  if (me == 0) {
+    Lag();
+    while (atomic_load_explicit(&word, memory_order_acquire) != 3) sched_yield();
+    ++counter;
+    return;
+  }
+  for (int step = 1; step <= steps; ++step) {
+    counter = step;
+    atomic_store_explicit(&word, step, memory_order_release);
+  }
+  if (!clean) counter = 0;
+}
+TWINS(progress) { Pair(ReportProgress); }
+
 // Most of these reads repeat earlier ones.
 static volatile char table[4096];
 BODY(SumTable) {

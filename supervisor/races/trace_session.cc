@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kRecords = std::tuple_size_v<decltype(Observation::trace)>;
 constexpr std::uint64_t kTraceStart = kTraceEnd - kRecords * sizeof(TraceRecord);
+// Waking the other core for each trace would leave it idle for a quarter of the time.
+constexpr std::size_t kRecordsPerHandOver = 8 * kRecords;
 
 void Apply(const MachineState& thread, Registers& registers, const Tracee& tracee) {
   Frame frame{};
@@ -56,8 +58,7 @@ void TraceSession::StopAt(std::set<Instant> moments, Visitor visit) {
 int TraceSession::Trace() {
   try {
     const int status = Run();
-    Drain();
-    Settle();
+    CatchUp();
     return status;
   } catch (...) {
     background_.Drain();  // The listener may be destroyed first.
@@ -70,23 +71,37 @@ void TraceSession::Settle() {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-// Leaves just so much room that the event of the next stop finds none.
+void TraceSession::HandOver() {
+  Settle();
+  handed_over_.swap(gathered_);
+  gathered_.clear();
+  background_.Post([this] {
+    try {
+      execution_.Consume(handed_over_);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  });
+}
+
+void TraceSession::CatchUp() {
+  Drain();
+  Settle();
+  execution_.Consume(gathered_);
+  gathered_.clear();
+}
+
+// With stops, it leaves just so much room that the event of the next one finds none.
 void TraceSession::Drain() {
   Observation& observation = world().observation;
   const std::size_t end = std::clamp<std::size_t>(
       (observation.cursor - kTraceStart) / sizeof(TraceRecord), first_record_, kRecords);
   const auto records = std::span(observation.trace).first(end).subspan(first_record_);
-  Settle();
   if (!visit_) {
-    taken_.assign(records.begin(), records.end());
+    gathered_.insert(gathered_.end(), records.begin(), records.end());
     observation.cursor = kTraceStart;
-    return background_.Post([this] {
-      try {
-        execution_.Consume(taken_);
-      } catch (...) {
-        failure_ = std::current_exception();
-      }
-    });
+    if (gathered_.size() >= kRecordsPerHandOver) HandOver();
+    return;
   }
   execution_.Consume(records);
   const auto stop = stops_.lower_bound(execution_.now());
@@ -134,8 +149,7 @@ std::uint64_t TraceSession::Observe(Tracee& tracee, const RequestArguments& argu
     MakeRoom(tracee, {frame.registers, frame.pc});
     return 0;
   }
-  Drain();
-  Settle();
+  CatchUp();
   if (request == ObserverRequest::kSample) return NextSample();
   execution_.SetModules(tracee.patcher().modules());
   if (request == ObserverRequest::kCodeChanged) {

@@ -18,7 +18,7 @@ namespace samerun {
 
 class TraceSession final : public ReplaySession {
  public:
-  // `probes` must outlive whatever keeps a AccessProbe. `options.shared_pages` comes from
+  // `probes` must outlive whatever keeps an AccessProbe. `options.shared_pages` comes from
   // FindSharedPages, which pays for all but the shortest recordings.
   TraceSession(const std::string& recording, const ProbeOptions& options, Probes& probes,
                Listener& listener);
@@ -42,9 +42,13 @@ class TraceSession final : public ReplaySession {
 
  private:
   std::uint64_t Observe(Tracee& tracee, const RequestArguments& arguments);
-  // Empties the trace. The listener may still be hearing of it on another core, until Settle().
+  // Empties the trace. Unless there are stops, the listener hears of it later, on another core.
   void Drain();
+  void HandOver();
+  // Waits until the listener is idle.
   void Settle();
+  // Returns when the listener has heard all that has happened.
+  void CatchUp();
   std::uint64_t NextSample();
   // For a thread whose next event does not fit into the trace.
   void MakeRoom(const Tracee& tracee, const MachineState& thread);
@@ -57,7 +61,7 @@ class TraceSession final : public ReplaySession {
   std::size_t first_record_ = 0;
   std::set<Instant> stops_;
   Visitor visit_;
-  std::vector<TraceRecord> taken_;
+  std::vector<TraceRecord> gathered_, handed_over_;
   std::exception_ptr failure_;
   Background background_;
 };
