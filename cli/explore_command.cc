@@ -237,8 +237,9 @@ void Declare(Command& command) {
   command.Option("--store", options.store, "Ban failing schedules here, and keep a passing one");
   command.Option("--passing-status", options.passing_status,
                  "The exit status of a run that passes (default 0)");
-  command.Option("--timeout", options.timeout,
-                 "A run that takes longer has hung (default: 10s, then 20 times the first run)");
+  command.Option(
+      "--timeout", options.timeout,
+      "A run that takes longer has hung (default: 10s, then 2s plus 20 times the first run)");
   command.Option(
       "--max-delay", options.max_delay,
       "Hold threads up for at most so long, to let sleeps and timeouts end (default 10s)");

@@ -8,6 +8,7 @@
 #include <memory>
 #include <set>
 
+#include "cli/check_report.h"
 #include "cli/command.h"
 #include "cli/output_file.h"
 #include "cli/store_report.h"

@@ -1,4 +1,4 @@
-// What `samerun store list`, `show` and `check` print.
+// What `samerun store list` and `show` print.
 #pragma once
 
 #include <cstddef>
@@ -22,19 +22,5 @@ struct StoreReportOptions {
 };
 
 std::string StoreReport(const std::vector<StoredBook>& books, const StoreReportOptions& options);
-
-struct CheckedStore {
-  std::string path;
-  std::vector<std::string> faults;
-  std::vector<Book> books;  // None if it has faults.
-};
-
-struct CheckReport {
-  std::string text;
-  bool sound = true;
-  bool predicts = false;  // A race or a deadlock.
-};
-
-CheckReport ReportCheck(const std::vector<CheckedStore>& stores, bool json);
 
 }  // namespace samerun

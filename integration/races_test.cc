@@ -78,6 +78,8 @@ TEST(Races, CanBeSuppressed) {
   EXPECT_TRUE(Contains(quiet.out, "suppressed"));
   EXPECT_TRUE(Refused(space.Samerun({"races", "a.rec", "--suppressions", "bad"}), 125, "bad:2"));
   EXPECT_TRUE(Refused(space.Samerun({"races", "a.rec", "--json", "--sarif"}), 125, "choose one"));
+  space.Write("mac", "# Known.\rrace:counter\r");
+  EXPECT_TRUE(Refused(space.Samerun({"races", "a.rec", "--suppressions", "mac"}), 125, "carriage"));
   EXPECT_TRUE(Refused(space.Samerun({"races", "known"}), 125, "known"));
 }
 

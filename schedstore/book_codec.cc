@@ -1,27 +1,24 @@
 #include "schedstore/book_codec.h"
 
-#include <type_traits>
-
 #include "schedstore/book_limits.h"
-#include "schedstore/support/bytes.h"
+#include "schedstore/support/fields.h"
 
 namespace samerun {
 namespace {
 
 constexpr std::uint8_t kCodecVersion = 1;
 
-// The layout, written once. `Coder` is an Encoder, whose values are const, or a Decoder.
+// The layout, written once. `Coder` is a FieldWriter, whose values are const, or a FieldReader.
 template <typename Coder>
 void CodeSite(Coder& coder, auto& site) {
   coder.Hash(site.module);
-  coder.Number(site.offset);
+  coder(site.offset);
 }
 
 template <typename Coder>
 void CodeModule(Coder& coder, auto& module) {
   coder.Hash(module.id);
-  coder.Text(module.path);
-  coder.Text(module.build_id);
+  coder(module.path, module.build_id);
 }
 
 template <typename Coder>
@@ -29,17 +26,14 @@ void CodeSchedule(Coder& coder, auto& schedule) {
   coder.Hash(schedule.id);
   coder.Enum(schedule.kind, kLastScheduleKind);
   coder.Enum(schedule.standing, kLastStanding);
-  coder.Number(schedule.hits);
-  coder.Number(schedule.precondition.mask);
-  coder.Number(schedule.precondition.digest);
-  coder.Number(schedule.precondition.min_length);
-  coder.Number(schedule.precondition.max_length);
+  coder(schedule.hits, schedule.precondition.mask, schedule.precondition.digest,
+        schedule.precondition.min_length, schedule.precondition.max_length);
   coder.List(schedule.departures, kMaxDepartures, [&](auto& departure) {
     coder.Enum(departure.from, ThreadId{UINT32_MAX});
     coder.Enum(departure.to, ThreadId{UINT32_MAX});
-    coder.Number(departure.steps);
+    coder(departure.steps);
     coder.Hash(departure.step_key);
-    coder.Number(departure.blocked);
+    coder(departure.blocked);
   });
   coder.List(schedule.accesses, kMaxAccesses, [&](auto& site) { CodeSite(coder, site); });
 }
@@ -48,19 +42,18 @@ template <typename Coder>
 void CodeLanePlan(Coder& coder, auto& plan) {
   coder.List(plan.costs, kMaxStepCosts, [&](auto& cost) {
     coder.Hash(cost.key);
-    coder.Number(cost.nanoseconds);
+    coder(cost.nanoseconds);
   });
   coder.List(plan.exits, kMaxStepCosts, [&](auto& site) { CodeSite(coder, site); });
   coder.List(plan.ordered, kMaxLaneSites, [&](auto& site) { CodeSite(coder, site); });
-  coder.Number(plan.checked);
-  coder.Number(plan.parallel_permille);
+  coder(plan.checked, plan.parallel_permille);
 }
 
 template <typename Coder>
 void CodeHazard(Coder& coder, auto& hazard) {
   coder.Enum(hazard.kind, Hazard::kNesting);
   coder.List(hazard.sites, kMaxHazardParts, [&](auto& site) { CodeSite(coder, site); });
-  coder.List(hazard.names, kMaxHazardParts, [&](auto& name) { coder.Text(name); });
+  coder.List(hazard.names, kMaxHazardParts, [&](auto& name) { coder(name); });
   coder.List(hazard.locks, kMaxHazardParts, [&](auto& lock) { CodeSite(coder, lock); });
 }
 
@@ -83,8 +76,7 @@ void CodeBook(Coder& coder, auto& book) {
   coder.List(book.races, kMaxRaces, [&](auto& race) {
     CodeSite(coder, race.first);
     CodeSite(coder, race.second);
-    coder.Text(race.variable);
-    coder.Number(race.hand_off);
+    coder(race.variable, race.hand_off);
   });
   coder.List(book.atomics, kMaxKnownSites, [&](auto& site) { CodeSite(coder, site); });
   coder.List(book.checked, kMaxChecked, [&](auto& schedule) { coder.Hash(schedule); });
@@ -94,90 +86,55 @@ void CodeBook(Coder& coder, auto& book) {
   });
 }
 
-struct Encoder {
-  ByteWriter out;
-
-  void Hash(auto value) { out.U64(static_cast<std::uint64_t>(value)); }
-  void Number(std::uint64_t value) { out.Varint(value); }
-  void Enum(auto value, auto /*last*/) { out.Varint(static_cast<std::uint64_t>(value)); }
-  void Text(const std::string& text) { out.String(text); }
-  void List(const auto& list, std::size_t /*max*/, auto code) {
-    out.Varint(list.size());
-    for (const auto& element : list) code(element);
-  }
-};
-
-struct Decoder {
-  ByteReader in;
-
-  template <typename T>
-  void Hash(T& value) {
-    value = T{in.U64()};
-  }
-  template <typename T>
-  void Number(T& value) {
-    value = in.Varint<T>();
-  }
-  template <typename T>
-  void Enum(T& value, T last) {
-    value = T{in.Varint(static_cast<std::underlying_type_t<T>>(last))};
-  }
-  void Text(std::string& text) { text = in.String(); }
-  void List(auto& list, std::size_t max, auto code) {
-    list.resize(in.Count(max));
-    for (auto& element : list) code(element);
-  }
-};
-
 }  // namespace
 
 std::string EncodeBook(const Book& book) {
-  Encoder encoder;
-  encoder.out.Varint(kCodecVersion);
-  CodeBook(encoder, book);
-  return encoder.out.Take();
+  FieldWriter writer;
+  writer.Varint(kCodecVersion);
+  CodeBook(writer, book);
+  return writer.Take();
 }
 
 std::string EncodeLanePlan(const LanePlan& plan) {
-  Encoder encoder;
-  CodeLanePlan(encoder, plan);
-  return encoder.out.Take();
+  FieldWriter writer;
+  CodeLanePlan(writer, plan);
+  return writer.Take();
 }
 
 LanePlan DecodeLanePlan(std::string_view bytes) {
-  Decoder decoder{ByteReader(bytes, "the store's plan for several lanes")};
+  FieldReader reader(bytes, "the store's plan for several lanes");
   LanePlan plan;
-  CodeLanePlan(decoder, plan);
-  decoder.in.ExpectEnd();
+  CodeLanePlan(reader, plan);
+  reader.ExpectEnd();
   return plan;
 }
 
 std::string EncodeHazard(const Hazard& hazard) {
-  Encoder encoder;
-  CodeHazard(encoder, hazard);
-  return encoder.out.Take();
+  FieldWriter writer;
+  CodeHazard(writer, hazard);
+  return writer.Take();
 }
 
 Hazard DecodeHazard(std::string_view bytes) {
-  Decoder decoder{ByteReader(bytes, "a prediction in the store")};
+  FieldReader reader(bytes, "a prediction in the store");
   Hazard hazard;
-  CodeHazard(decoder, hazard);
-  decoder.in.ExpectEnd();
+  CodeHazard(reader, hazard);
+  reader.ExpectEnd();
   const std::size_t pairs = hazard.kind == Hazard::kCycle ? hazard.names.size() : 1;
   const bool nests = hazard.kind == Hazard::kNesting;
   if (pairs == 0 || hazard.sites.size() != 2 * pairs ||
       hazard.names.size() != (nests ? 2 : pairs) || (nests && hazard.locks.size() < 2)) {
-    decoder.in.Fail("its parts do not fit its kind");
+    reader.Fail("its parts do not fit its kind");
   }
   return hazard;
 }
 
 Book DecodeBook(std::string_view bytes) {
-  Decoder decoder{ByteReader(bytes, "the embedded book of schedules")};
-  if (decoder.in.Varint() != kCodecVersion) decoder.in.Fail("its version is unknown");
+  FieldReader reader(bytes, "the embedded book of schedules");
+  if (reader.Varint() != kCodecVersion) reader.Fail("its version is unknown");
   Book book;
-  CodeBook(decoder, book);
-  decoder.in.ExpectEnd();
+  CodeBook(reader, book);
+  reader.ExpectEnd();
   return book;
 }
 

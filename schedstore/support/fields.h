@@ -1,5 +1,6 @@
 // Lets one function give a layout for both writing and reading: it names the fields to either of
-// these. Integers and enums are varints; a string, list or map begins with its length.
+// these. Integers and enums are varints, and a Hash is eight bytes; a string, list or map begins
+// with its length.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +20,13 @@ class FieldWriter : public ByteWriter {
  public:
   void operator()(auto&... fields) { (Field(fields), ...); }
 
-  template <typename T>
-  void List(std::vector<T>& list, const auto& fields) {
+  void Hash(auto value) { U64(static_cast<std::uint64_t>(value)); }
+  void Enum(auto value, auto /*last*/) { Field(value); }
+  void List(auto& list, const auto& fields) {
     Varint(list.size());
-    for (T& element : list) fields(element);
+    for (auto& element : list) fields(element);
   }
+  void List(auto& list, std::size_t /*max*/, const auto& fields) { List(list, fields); }
   template <typename Key, typename Value>
   void Map(std::map<Key, Value>& map, const auto& fields) {
     Varint(map.size());
@@ -42,7 +45,8 @@ class FieldWriter : public ByteWriter {
   }
 };
 
-// The caller checks what the numbers mean.
+// It refuses a number that is too large for an unsigned field, or for an Enum. The caller checks
+// what the others mean.
 class FieldReader : public ByteReader {
  public:
   using ByteReader::ByteReader;
@@ -50,8 +54,16 @@ class FieldReader : public ByteReader {
   void operator()(auto&... fields) { (Field(fields), ...); }
 
   template <typename T>
-  void List(std::vector<T>& list, const auto& fields) {
-    for (std::size_t left = Count(); left > 0; --left) fields(list.emplace_back());
+  void Hash(T& value) {
+    value = T{U64()};
+  }
+  template <typename T>
+  void Enum(T& value, T last) {
+    value = T{Varint(static_cast<std::underlying_type_t<T>>(last))};
+  }
+  void List(auto& list, const auto& fields) { List(list, SIZE_MAX, fields); }
+  void List(auto& list, std::size_t max, const auto& fields) {
+    for (std::size_t left = Count(max); left > 0; --left) fields(list.emplace_back());
   }
   template <typename Key, typename Value>
   void Map(std::map<Key, Value>& map, const auto& fields) {
@@ -65,7 +77,11 @@ class FieldReader : public ByteReader {
  private:
   template <NumericField T>
   void Field(T& number) {
-    number = static_cast<T>(Varint());
+    if constexpr (std::is_unsigned_v<T>) {
+      number = Varint<T>();
+    } else {
+      number = static_cast<T>(Varint());
+    }
   }
   void Field(std::string& text) { text = String(); }
   template <typename T>

@@ -36,6 +36,10 @@ Suppressions::Suppressions(std::string_view text, const std::string& source) {
   for (std::string line; std::getline(lines, line);) {
     ++number;
     line.erase(line.find_last_not_of(" \t\r") + 1).erase(0, line.find_first_not_of(" \t"));
+    if (line.find('\r') != std::string::npos) {
+      throw UserError(Cause{Printable(source) + " ends its lines with a carriage return alone"},
+                      Remedy{"save it with Unix or Windows line ends"});
+    }
     if (line.empty() || line.starts_with('#')) continue;
     const std::size_t colon = std::min(line.find(':'), line.size() - 1);
     const std::string kind = line.substr(0, colon);
