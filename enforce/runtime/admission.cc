@@ -40,13 +40,14 @@ std::uint32_t Harvest(std::int64_t timeout) {
   for (Thread& thread : state.awaiting_helpers) {
     if (journal::Number(Word(HelperIsDone(thread))) != 0) NoteHelperDone(thread);
   }
-  enum Extra { kMessages = 1, kHash = 2, kChecksum = 4 };
+  enum Extra { kMessages = 1, kHash = 2, kChecksum = 4, kHoldAgain = 8 };
   const bool may_hash = control.hash_wanted.load(std::memory_order_relaxed);
-  const std::uint64_t extras =
-      journal::Number((HasMessages() ? kMessages : 0) | (may_hash ? kHash : 0) |
-                      (state.admissions % 16 == 0 ? kChecksum : 0));
+  const std::uint64_t extras = journal::Number(
+      (HasMessages() ? kMessages : 0) | (may_hash ? kHash : 0) |
+      (state.admissions % 16 == 0 ? kChecksum : 0) | (MayHoldAgain() ? kHoldAgain : 0));
   if ((extras & kChecksum) != 0) journal::Verify(Divergence::kPath);
   journal::End();
+  if ((extras & kHoldAgain) != 0) HoldAgain();
   if ((extras & kHash) != 0) journal::VerifyMemory();
   if ((extras & kMessages) != 0) TakeMessages();
   return clients;

@@ -17,6 +17,7 @@ constexpr std::uint64_t kMostBytesHeld = 32 * 1024UL;
 constexpr std::int64_t kTcpOverhead = 64;
 constexpr std::int64_t kPacketOverhead = 1024;
 constexpr std::uint64_t kWindowsWithoutHolding = 4096;
+constexpr std::int64_t kTimeWithoutHolding = 200 * kMillisecond;
 
 struct Reply {
   int fd;
@@ -25,6 +26,7 @@ struct Reply {
 
 FixedVector<Reply, sender::kRemembered / 2> replies;
 std::uint64_t bytes_used;
+std::int64_t last_long_step;  // Live.
 
 // A quarter of the send buffer if that is empty, or else nothing.
 std::int64_t FreshCredit(int fd) {
@@ -105,6 +107,14 @@ void FlushReplies() {
 
 void NoteLongStep() {
   if (!replies.empty()) state.defer_replies_from = state.admissions + kWindowsWithoutHolding;
+  if (!Replaying()) last_long_step = LiveClock(CLOCK_MONOTONIC);
 }
+
+bool MayHoldAgain() {
+  return state.admissions < state.defer_replies_from && !Replaying() &&
+         LiveClock(CLOCK_MONOTONIC) - last_long_step > kTimeWithoutHolding;
+}
+
+void HoldAgain() { state.defer_replies_from = 0; }
 
 }  // namespace samerun::agent

@@ -19,5 +19,8 @@ void ReleaseReplies();
 void FlushReplies();
 // The guest computes for long between points: its replies should not wait for that.
 void NoteLongStep();
+// For admission: whether long steps have ceased, which is live, and what follows from that.
+bool MayHoldAgain();
+void HoldAgain();
 
 }  // namespace samerun::agent

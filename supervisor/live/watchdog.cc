@@ -19,6 +19,9 @@ constexpr std::int64_t kPatience = kSecond;
 constexpr std::int64_t kRecordingTimerPatience = 200 * kMillisecond;
 constexpr std::int64_t kInputDelay = 3 * kMillisecond;
 constexpr std::int64_t kTimeSlice = 16 * kMillisecond;
+// A lane that begins requests this often is only working through a full window, which new input
+// would have to queue behind anyway.
+constexpr std::int64_t kBriskRequest = 250'000;
 constexpr std::int64_t kStopDelay = 6 * kMillisecond;
 constexpr std::size_t kMostLoops = 256;
 constexpr int kMostStepsToPlace = 64;
@@ -63,6 +66,8 @@ std::int64_t Watchdog::Tick() {
   const std::uint64_t last_points = std::exchange(points_, world_.state.points);
   const bool passed_point = last_points != points_;
   const bool opened_window = std::exchange(admissions_, world_.state.admissions) != admissions_;
+  const std::uint64_t last_requests =
+      std::exchange(requests_, world_.state.matcher.counts().requests);
   if (holder == nullptr || !holder->has_agent()) return kTick;
   const std::int64_t cpu = holder->CpuTime();
   const std::int64_t used =
@@ -73,7 +78,8 @@ std::int64_t Watchdog::Tick() {
       (world_.state.points - last_points) * kLongStep < static_cast<std::uint64_t>(used)) {
     queueing_time_ += used;
   }
-  without_window_ = opened_window || idle ? 0 : without_window_ + used;
+  const bool brisk = (requests_ - last_requests) * kBriskRequest > static_cast<std::uint64_t>(used);
+  without_window_ = opened_window || brisk || idle ? 0 : without_window_ + used;
   without_point_ = passed_point || idle ? 0 : without_point_ + used;
   if (without_point_ == 0) {
     next_look_ = kInputDelay;

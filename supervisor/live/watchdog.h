@@ -43,6 +43,7 @@ class Watchdog {
   std::int64_t holder_cpu_ = 0;
   std::uint64_t points_ = 0;
   std::uint64_t admissions_ = 0;
+  std::uint64_t requests_ = 0;
   // CPU time since the last point, since the last window, and with a timer overdue.
   std::int64_t without_point_ = 0;
   std::int64_t without_window_ = 0;
