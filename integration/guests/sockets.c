@@ -155,6 +155,18 @@ SCENARIO(reply_survives_a_crash) {
   CHECK_EQ(GetByte(pair[1]), 'r');
 }
 
+// A long step behind a reply stops the holding of replies, and a quiet time starts it again.
+SCENARIO(replies_after_a_long_step) {
+  TcpPair();
+  for (char round = 0; round < 4; ++round) {
+    PutByte(pair[1], round);
+    PutByte(pair[0], GetByte(pair[0]));
+    for (volatile long left = round == 0 ? 100000000 : 0; left > 0;) --left;
+    CHECK_EQ(GetByte(pair[1]), round);
+    if (round == 1) SleepMs(250);
+  }
+}
+
 SCENARIO(closed_peer) {
   TcpPair();
   OK(close(pair[1]));
