@@ -97,12 +97,13 @@ TEST_F(Infer, AGuardThatWouldCloseACycleOfLocksGivesWay) {
 
 TEST_F(Infer, AGuardHoldsOnSeveralLanes) {
   InferFrom("split_counter", 1, {"--store", "g.db", "--budget", "0s"});
+  const Argv guest = Guest("invariants", {"split_counter", "long"});
   for (const auto& [store, output] : {std::pair{"plain.db", "lost\n"}, {"g.db", "kept\n"}}) {
     const Argv flags{"--store", store, "--stats", "stats.json", "--lanes", "2"};
-    ASSERT_TRUE(Succeeded(space_.Run(Program("split_counter"), flags)));  // It measures steps.
-    EXPECT_TRUE(Contains(space_.Run(Program("split_counter"), flags).out, output));
+    ASSERT_TRUE(Succeeded(space_.Run(guest, flags)));  // It measures steps.
+    EXPECT_TRUE(Contains(space_.Run(guest, flags).out, output));
     const Json stats(space_.Read("stats.json"));
-    EXPECT_GT(stats.Number("long_steps"), 0);
+    EXPECT_GE(stats.Number("long_steps"), 10);
     EXPECT_EQ(stats.Number("guards_gave_way"), 0);
   }
 }

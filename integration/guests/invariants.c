@@ -211,12 +211,14 @@ THREAD(CrossOrHold) {
 }
 SCENARIO(split_in_a_cycle) { Together(2, CrossOrHold); }
 
-// Loses updates if threads come between its two sections, on one lane or several.
+// Loses updates if threads come between its two sections, on one lane or several. With an
+// argument, its steps are so long that they go to another lane even if no other thread can run.
 THREAD(CountSlowly) {
+  const int spins = guest_argv[2] != NULL ? 10000000 : 500000;
   for (int i = 0; i < 5; ++i) {
     const long before = Length();
     sched_yield();
-    for (volatile int spin = 0; spin < 500000; spin = spin + 1) continue;
+    for (volatile int spin = 0; spin < spins; spin = spin + 1) continue;
     LOCKED(&lock) count = before + 1;
   }
   return NULL;
