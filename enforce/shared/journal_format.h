@@ -20,7 +20,7 @@ enum class Tag : std::uint32_t {
   kFault,
   kImage,
   kMapping,
-  kHelper,
+  kHelper,  // Not used. It holds its number.
   kMemoryHash,
   kValue,
   kExit,
