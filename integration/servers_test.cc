@@ -55,7 +55,7 @@ TEST_P(Servers, ReplayWithoutTheirFiles) {
   const Outcome recorded = server_->Stop();
   ASSERT_TRUE(Succeeded(recorded));
   std::filesystem::remove_all(space_.Path("server"));
-  EXPECT_TRUE(SameBehaviour(recorded, space_.Replay("rec", {.deadline = std::chrono::minutes(2)})));
+  EXPECT_TRUE(SameBehaviour(recorded, space_.Replay("rec")));
   EXPECT_FALSE(space_.Exists("server"));
 }
 
@@ -76,7 +76,7 @@ class Databases : public ServerTest {
   void ExpectAllSucceed(const Argv& scripts) const {
     std::list<Process> clients;
     for (const std::string& script : scripts) {
-      clients.emplace_back(server_->SqlClient(script), Launch{.deadline = std::chrono::minutes(2)});
+      clients.emplace_back(server_->SqlClient(script));
     }
     for (const Process& client : clients) ASSERT_TRUE(Succeeded(client.Wait()));
   }

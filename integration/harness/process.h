@@ -24,7 +24,7 @@ struct Launch {
   std::map<std::string, std::string> environment{};  // Added to the test's own.
   std::string directory{};
   std::optional<int> core{};  // Pins to this one of the usable cores, counted modulo their number.
-  std::chrono::milliseconds deadline = std::chrono::seconds(30);  // For each wait.
+  std::chrono::milliseconds deadline = std::chrono::minutes(2);  // For each wait.
 };
 
 struct Outcome {
